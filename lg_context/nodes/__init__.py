@@ -1,0 +1,1 @@
+"""Graph nodes: each reads the state, asks for a decision and returns an update."""

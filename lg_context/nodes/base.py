@@ -1,0 +1,61 @@
+"""What all nodes share: one flow behind `invoke` and `ainvoke`, and one kind of event."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langgraph.config import get_stream_writer
+
+from lg_context.extras import require
+from lg_context.flow import Flow, arun, run
+
+logger = logging.getLogger("lg_context")
+
+Update = dict[str, Any]
+Model = Runnable[Any, Any] | str
+
+
+class Node(Runnable[Any, Update]):
+    """A graph node whose logic is the generator `flow`."""
+
+    @abstractmethod
+    def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]: ...
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
+        return run(self.flow(as_mapping(input), config or ensure_config()))
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Update:
+        return await arun(self.flow(as_mapping(input), config or ensure_config()))
+
+
+def as_mapping(state: Any) -> Mapping[str, Any]:
+    """A state as a mapping, whether its schema is a TypedDict, a dataclass or a Pydantic model."""
+    return state if isinstance(state, Mapping) else vars(state)
+
+
+def report(node: str, action: str, *, level: int = logging.INFO, **figures: Any) -> None:
+    """Send an event to LangGraph's custom stream and to the log. It must hold no message text."""
+    logger.log(level, "%s: %s %s", node, action, figures)
+    try:
+        write = get_stream_writer()
+    except (RuntimeError, KeyError):  # Called outside a graph.
+        return
+    write({"lg_context": {"node": node, "action": action, **figures}})
+
+
+def load_model(model: Model) -> Runnable[Any, Any]:
+    """A chat model, from itself or from a `"provider:name"` string."""
+    if isinstance(model, str):
+        chat: BaseChatModel = require("langchain.chat_models", "langchain").init_chat_model(model)
+        return chat
+    if not isinstance(model, Runnable):
+        raise TypeError(
+            f'Expected a LangChain chat model or a "provider:name" string, '
+            f"not {type(model).__name__}."
+        )
+    return model

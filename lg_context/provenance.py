@@ -1,0 +1,100 @@
+"""Which messages a derived text came from: the one place where nodes and checkpointers meet.
+
+Derived text is kept in four kinds of place, and an erasure reaches each:
+
+- In the state, as a `Derived` record at any depth of a channel's dicts and lists.
+- In a message that stands in for others (a `persist=True` summary): see `replaced_by`.
+- In another database, a `Holder`, which a node links to the thread through `Linker`.
+- In this process's memory, by a `Listener`.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Protocol, TypedDict, TypeGuard, runtime_checkable
+from uuid import uuid4
+from weakref import WeakSet, WeakValueDictionary
+
+from langchain_core.messages import BaseMessage
+
+REPLACES = "lg_context_replaces"
+
+
+class Derived(TypedDict):
+    """Text made from the messages whose ids are `sources`.
+
+    A record is plain data and is never changed in place: other text gets another id. Once a
+    source is erased, the record reads back as `erased(record)`, and its owner rebuilds it.
+    """
+
+    lg_context_derived: str
+    sources: list[str]
+    text: str | None
+
+
+def derive(text: str, sources: Iterable[str]) -> Derived:
+    return {"lg_context_derived": uuid4().hex, "sources": list(sources), "text": text}
+
+
+def is_derived(value: Any) -> TypeGuard[Derived]:
+    return isinstance(value, dict) and "lg_context_derived" in value
+
+
+def erased(record: Derived) -> Derived:
+    return {"lg_context_derived": record["lg_context_derived"], "sources": [], "text": None}
+
+
+def replaced_by(message: BaseMessage) -> Sequence[str]:
+    """The ids of all removed messages that `message` stands in for. It outlives their removal."""
+    return message.additional_kwargs.get(REPLACES, ())  # type: ignore[no-any-return]
+
+
+class Holder(Protocol):
+    """A database other than the checkpointer's that keeps text derived from threads."""
+
+    @property
+    def address(self) -> str:
+        """`kind:location`, by which another process can open it. Never holds a password."""
+
+    def erase(
+        self,
+        thread_id: str,
+        *,
+        message_ids: Collection[str] | None = None,
+        text: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Erase and count the thread's entries made from these messages or holding this text.
+
+        With neither, erase all of the thread's entries. Blocks, and raises unless they are gone.
+        """
+
+
+@runtime_checkable
+class Linker(Protocol):
+    """A checkpointer that passes a thread's erasures on to the holders linked to it."""
+
+    def link(self, thread_id: str, address: str) -> None: ...
+
+    async def alink(self, thread_id: str, address: str) -> None: ...
+
+
+open_holders: WeakValueDictionary[str, Holder] = WeakValueDictionary()
+
+
+def reach(address: str) -> Holder:
+    """The holder at `address`: the one that is open in this process, or else a newly opened one."""
+    if (holder := open_holders.get(address)) is not None:
+        return holder
+    from importlib.metadata import entry_points
+
+    kind, _, location = address.partition(":")
+    return entry_points(group="lg_context.holders")[kind].load()(location)  # type: ignore[no-any-return]
+
+
+class Listener(Protocol):
+    """Something in this process that indexes threads' text."""
+
+    def thread_erased(self, thread_id: str) -> None:
+        """Some of the thread's text was erased: drop what was made from the thread."""
+
+
+listeners: WeakSet[Listener] = WeakSet()

@@ -1,0 +1,1 @@
+"""What goes into a prompt. Plain values in, decisions out."""
