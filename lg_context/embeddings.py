@@ -32,7 +32,8 @@ class LocalEmbeddings(Embeddings):
         with self._lock:
             if self._encoder is None:
                 library = require("sentence_transformers", "embeddings")
-                self._encoder = library.SentenceTransformer(self.model, device=self.device)
+                # Half-precision weights, as the default model has, are slow on most CPUs.
+                self._encoder = library.SentenceTransformer(self.model, device=self.device).float()
             encode = getattr(self._encoder, method)
             vectors = encode(texts, normalize_embeddings=True, show_progress_bar=False)
         return vectors.tolist()  # type: ignore[no-any-return]
