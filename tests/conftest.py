@@ -3,6 +3,10 @@ import uuid
 
 import pytest
 
+# Tests download no vocabulary: without a local copy they count by the estimate.
+if "TIKTOKEN_CACHE_DIR" not in os.environ:
+    os.environ["LG_CONTEXT_TOKENIZER"] = "estimate"
+
 
 @pytest.fixture
 def postgres_url():

@@ -5,17 +5,14 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.config import get_stream_writer
 
-from lg_context.extras import require
-from lg_context.flow import Flow, arun, run
+from lg_context.flow import Flow, arun, off_loop, run
 
 logger = logging.getLogger("lg_context")
 
 Update = dict[str, Any]
-Model = Runnable[Any, Any] | str
 
 
 class Node(Runnable[Any, Update]):
@@ -30,7 +27,13 @@ class Node(Runnable[Any, Update]):
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Update:
-        return await arun(self.flow(as_mapping(input), config or ensure_config()))
+        flow = self.flow(as_mapping(input), config or ensure_config())
+        return await arun(off_loop(flow) if self.may_block else flow)
+
+    @property
+    def may_block(self) -> bool:
+        """Whether the code between the flow's requests must stay off the event loop."""
+        return False
 
 
 def as_mapping(state: Any) -> Mapping[str, Any]:
@@ -46,16 +49,3 @@ def report(node: str, action: str, *, level: int = logging.INFO, **figures: Any)
     except (RuntimeError, KeyError):  # Called outside a graph.
         return
     write({"lg_context": {"node": node, "action": action, **figures}})
-
-
-def load_model(model: Model) -> Runnable[Any, Any]:
-    """A chat model, from itself or from a `"provider:name"` string."""
-    if isinstance(model, str):
-        chat: BaseChatModel = require("langchain.chat_models", "langchain").init_chat_model(model)
-        return chat
-    if not isinstance(model, Runnable):
-        raise TypeError(
-            f'Expected a LangChain chat model or a "provider:name" string, '
-            f"not {type(model).__name__}."
-        )
-    return model

@@ -1,0 +1,114 @@
+"""The same window management, for LangChain's `create_agent`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NotRequired, Unpack
+
+from langchain_core.embeddings import Embeddings
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from lg_context.extras import require
+from lg_context.flow import Flow, Request, arun, off_loop, run
+from lg_context.models import Model
+from lg_context.nodes.editor import patch
+from lg_context.nodes.ladder import Ladder, Options
+from lg_context.nodes.model import ask, record
+from lg_context.window import providers
+from lg_context.window.budget import Budget
+from lg_context.window.plan import merge, read_plan
+from lg_context.window.view import Window
+
+require("langchain.agents", "langchain")
+
+from langchain.agents.middleware.types import (  # noqa: E402
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+)
+
+UNKNOWN_WINDOW = 24_000
+"""Sizes the pages of our tools, which are made before the agent's model is known."""
+
+
+class State(AgentState[Any]):
+    lg_context: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, merge]]
+
+
+class ContextMiddleware(AgentMiddleware[State, Any]):
+    """Manages each model call's window as `build_agent` does, and takes the same options.
+
+    It counts the system prompt and the tools of each request, so list it after any middleware
+    that changes them.
+    """
+
+    state_schema = State
+
+    def __init__(
+        self,
+        max_input_tokens: int | None = None,
+        *,
+        summarizer: Model | None = None,
+        embeddings: Embeddings | None = None,
+        cache_breakpoints: bool = True,
+        **options: Unpack[Options],
+    ) -> None:
+        ladder = Ladder(summarizer, embeddings, options)
+        self._size, self._arguments = max_input_tokens, ladder.arguments("budget")
+        self._cache_breakpoints = cache_breakpoints
+        size = UNKNOWN_WINDOW if max_input_tokens is None else max_input_tokens
+        self._base = Budget(size, **self._arguments)
+        self.tools = ladder.tools(self._base)
+        self._nodes = ladder.nodes(self._base, with_tools=True)
+        self._last: tuple[list[Any], Budget] = ([], self._base)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        return run(self._flow(request, handler))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ExtendedModelResponse[Any]:
+        flow = self._flow(request, handler)
+        return await arun(off_loop(flow) if self._base.counter.may_block else flow)
+
+    def _budget(self, request: ModelRequest[Any]) -> Budget:
+        key = [request.model, request.system_message, *request.tools]
+        last, budget = self._last
+        if key == last:
+            return budget
+        providers.check_stateless(request.model)
+        if key[:1] != last[:1] and self._size is None:
+            budget = Budget(model=request.model, **self._arguments)
+        ours = set(map(id, self.tools))
+        tools = request.tools if any(id(tool) not in ours for tool in request.tools) else []
+        budget = budget.carrying(request.system_message, tools)
+        self._last = key, budget
+        return budget
+
+    def _flow(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
+    ) -> Flow[ExtendedModelResponse[Any]]:
+        budget, config = self._budget(request), get_config()
+
+        def send(window: Window) -> Request:
+            marks = self._cache_breakpoints and "cache_control" not in request.model_settings
+            prompt: list[Any] = providers.request(window, request.model, marks)
+            managed = request.override(
+                system_message=prompt.pop(0) if budget.system_prompt else None,
+                messages=prompt,
+                tools=[budget.tools[name] for name in budget.offered(window.plan.get("tools"))],
+            )
+            return Request(lambda: handler(managed), lambda: handler(managed))
+
+        window = before = Window(request.messages, read_plan(request.state), budget)
+        for node in self._nodes:
+            window = yield from node.step(window, config)
+        response, window = yield from ask(window, send)
+        window = record(window, response.result[0])
+        return ExtendedModelResponse(response, Command(update=patch(before, window)))

@@ -1,0 +1,97 @@
+"""Clearing tool results that the model has read."""
+
+from collections.abc import Collection
+
+from langchain_core.runnables import RunnableConfig
+
+from lg_context.flow import Flow
+from lg_context.nodes.editor import Editor
+from lg_context.window import clearing, cuts, ledger
+from lg_context.window.budget import Budget
+from lg_context.window.fit import oversized, shorten_oversized
+from lg_context.window.plan import Clearing
+from lg_context.window.sizes import Trigger, optional_number, parse_trigger, whole_number
+from lg_context.window.view import Window, total
+
+WORTHWHILE = 0.7
+"""The share of history that clearing must free by default. It voids the provider's cache as a
+summary does, so freeing less costs more than leaving the work to `Summarize`."""
+
+
+class ClearToolResults(Editor):
+    """Shortens results larger than a quarter of the budget, and clears old ones in batches.
+
+    Args:
+        trigger: When to clear, as for `Summarize`.
+        keep: How many of the latest results stay. So does any that the model has not read.
+        include: The only tools whose results may be cleared.
+        exclude: Tools whose results are never cleared.
+        clear_arguments: Clear the calls' arguments too.
+        clear_at_least: Wait until so many tokens can be freed at once. By default, most of the
+            history, or a fifth of it if there is a `trigger`.
+        placeholder: What stands in for a result. It may use `{tool}`, `{size}` and `{id}`.
+        ledger_tokens: The size of the list of identifiers that left the prompt; 0 for none.
+        persist: Rewrite the messages, instead of writing a plan.
+    """
+
+    name = "clear"
+
+    def __init__(
+        self,
+        budget: Budget,
+        *,
+        trigger: Trigger | None = None,
+        keep: int = cuts.LAST_STEPS,
+        include: Collection[str] | None = None,
+        exclude: Collection[str] = (),
+        clear_arguments: bool = False,
+        clear_at_least: int | None = None,
+        placeholder: str | None = None,
+        ledger_tokens: int | None = None,
+        persist: bool = False,
+        messages_key: str = "messages",
+    ) -> None:
+        super().__init__(budget, messages_key, persist)
+        self.trigger = None if trigger is None else parse_trigger(trigger)
+        self.keep = whole_number("keep", keep)
+        self.clear_at_least = optional_number("clear_at_least", clear_at_least)
+        self.ledger_tokens = optional_number("ledger_tokens", ledger_tokens)
+        if placeholder is not None and not (isinstance(placeholder, str) and placeholder.strip()):
+            raise ValueError("placeholder must be some text: providers refuse an empty result.")
+        self.rule = Clearing(
+            through="",
+            include=None if include is None else _names("include", include),
+            exclude=_names("exclude", exclude),
+            arguments=clear_arguments,
+            placeholder=placeholder,
+        )
+        if both := set(self.rule["include"] or ()) & set(self.rule["exclude"]):
+            raise ValueError(f"{sorted(both)} are in both include and exclude. Choose one.")
+
+    def due(self, window: Window) -> bool:
+        return bool(oversized(window)) or self._cleared(window) is not None
+
+    def _cleared(self, window: Window) -> Window | None:
+        if not cuts.triggered(window, self.trigger):
+            return None
+        if (through := clearing.last_clearable(window, self.keep)) is None:
+            return None
+        after = clearing.with_rule(window, {**self.rule, "through": through})
+        least: float | None = self.clear_at_least
+        if least is None:
+            least = total(window.movable) * (0.2 if self.trigger else WORTHWHILE)
+        return after if window.tokens - after.tokens >= max(1, least) else None
+
+    def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
+        yield from ()
+        window = self.done("shortened", window, shorten_oversized(window))
+        if (after := self._cleared(window)) is None:
+            return window
+        tokens = min(ledger.allowance(window, self.ledger_tokens), window.tokens - after.tokens)
+        return self.done("cleared", window, clearing.with_ledger(window, after, tokens))
+
+
+def _names(option: str, names: Collection[str]) -> list[str]:
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f'{option} must be a list of tools\' names, as in {option}=["search"].')
+    return sorted(names)

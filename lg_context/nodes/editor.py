@@ -1,0 +1,104 @@
+"""What the nodes that edit the window share: reading it from the state, and writing it back."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from lg_context.flow import Flow
+from lg_context.nodes.base import Node, Update, report
+from lg_context.window import persist
+from lg_context.window.budget import Budget
+from lg_context.window.fit import check_possible
+from lg_context.window.plan import CHANNEL, read_plan
+from lg_context.window.usage import added
+from lg_context.window.view import Window
+
+
+class WindowNode(Node):
+    def __init__(self, budget: Budget, messages_key: str) -> None:
+        if not isinstance(budget, Budget):
+            raise TypeError(
+                f"{type(self).__name__} needs a Budget, as in Budget(max_input_tokens=8000), "
+                f"not {type(budget).__name__}."
+            )
+        self.budget, self.messages_key = budget, messages_key
+
+    @property
+    def may_block(self) -> bool:
+        return self.budget.counter.may_block
+
+    def read(self, state: Mapping[str, Any], planned: bool = True) -> Window:
+        messages = read_messages(state, self.messages_key)
+        plan = read_plan(state) if planned else persist.plan_of(messages)
+        return Window(messages, plan, self.budget)
+
+
+class Editor(WindowNode):
+    """A node that edits the window: in the plan, or with `persist=True` in the messages."""
+
+    name: str
+
+    def __init__(self, budget: Budget, messages_key: str, persist: bool = False) -> None:
+        super().__init__(budget, messages_key)
+        self.persist = persist
+
+    @abstractmethod
+    def due(self, window: Window) -> bool:
+        """Whether there may be work to do. It is cheap, and does no I/O."""
+
+    @abstractmethod
+    def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]: ...
+
+    def step(self, window: Window, config: RunnableConfig) -> Flow[Window]:
+        if not self.due(window):
+            return window
+        check_possible(window)
+        return (yield from self.edit(window, config))
+
+    def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
+        if self.persist and self.messages_key == "messages" and parents(config):
+            raise ValueError(
+                "With persist=True in a subgraph, summaries would land in the parent's chat, "
+                "and removals would not reach it. Use the default mode on ContextState, or give "
+                "the subgraph a channel of its own and name it with messages_key."
+            )
+        before = self.read(state, planned=not self.persist)
+        after = yield from self.step(before, config)
+        if not self.persist:
+            return patch(before, after)
+        update = persist.rewrite(after, edited=after is not before)
+        return {self.messages_key: update} if update else {}
+
+    def done(self, action: str, before: Window, after: Window, **figures: int) -> Window:
+        """Report an edit, and add it to the thread's totals."""
+        return tallied(self.name, action, before, after, **figures)
+
+
+def tallied(node: str, action: str, before: Window, after: Window, **figures: int) -> Window:
+    if after is before:
+        return before
+    freed = before.tokens - after.tokens
+    report(node, action, tokens_before=before.tokens, tokens=after.tokens, freed=freed, **figures)
+    totals = added(after.plan.get("usage", {}), freed={node: max(0, freed)}, **figures)
+    return after.with_usage(totals)
+
+
+def patch(before: Window, after: Window) -> Update:
+    changes = after.changes(before) if after is not before else None
+    return {CHANNEL: {"patch": changes}} if changes else {}
+
+
+def read_messages(state: Mapping[str, Any], key: str) -> Sequence[BaseMessage]:
+    if key not in state:
+        raise ValueError(f"The state has no {key!r} channel. Name yours with messages_key.")
+    messages: Sequence[BaseMessage] = state[key]
+    return messages
+
+
+def parents(config: RunnableConfig) -> list[str]:
+    """The namespaces of the graphs around the one that runs this node."""
+    namespace: str = config.get("configurable", {}).get("checkpoint_ns", "")
+    return namespace.split("|")[:-1]

@@ -1,0 +1,139 @@
+"""Replacing old messages with a summary and a ledger of their identifiers."""
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from lg_context.flow import Flow
+from lg_context.models import Model, load_model, setting
+from lg_context.nodes.editor import Editor, parents
+from lg_context.nodes.summarizer import SMALLEST_CHUNK, Summarizer
+from lg_context.provenance import Derived, derive
+from lg_context.window import cuts, ledger, summary
+from lg_context.window.budget import Budget
+from lg_context.window.extract import passages_of
+from lg_context.window.fit import shorten_oversized
+from lg_context.window.sizes import Size, Trigger, optional_number, parse_size, parse_trigger
+from lg_context.window.steps import OURS, Step
+from lg_context.window.view import Window
+
+
+class Summarize(Editor):
+    """Summarizes old messages, rarely and in large batches.
+
+    Args:
+        model: Writes the summaries. With none, or when it fails, they are extractive.
+        budget: By default, that of `model`'s profile.
+        trigger: `("tokens", n)`, `("messages", n)` or `("fraction", f)`. A list means any of
+            them, and a dict all. A prompt over its budget always triggers.
+        keep: How much recent history stays word for word.
+        prompt: Must hold `{messages}`, and may hold `{words}`, the length wanted.
+        summary_tokens: The size past which the summary is folded.
+        ledger_tokens: The size of the list of identifiers that left the prompt; 0 for none.
+        chunk_tokens: The most that `model` reads at once. By default, from its profile.
+        timeout: Seconds to wait for each call of `model`.
+        persist: Delete what is summarized from the messages, instead of writing a plan.
+    """
+
+    name = "summarize"
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        budget: Budget | None = None,
+        *,
+        trigger: Trigger | None = None,
+        keep: Size | None = None,
+        prompt: str = summary.PROMPT,
+        summary_tokens: int | None = None,
+        ledger_tokens: int | None = None,
+        chunk_tokens: int | None = None,
+        timeout: float = 120,
+        persist: bool = False,
+        messages_key: str = "messages",
+    ) -> None:
+        if isinstance(model, Budget):
+            raise TypeError("The model comes first. With none, write Summarize(None, budget).")
+        self.model = None if model is None else load_model(model)
+        super().__init__(
+            Budget(model=self.model) if budget is None else budget, messages_key, persist
+        )
+        if not isinstance(prompt, str) or "{messages}" not in prompt:
+            raise ValueError("prompt must be a string that holds {messages}, where they are put.")
+        if not isinstance(timeout, int | float) or timeout <= 0:
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        self.trigger = None if trigger is None else parse_trigger(trigger)
+        self.keep = None if keep is None else parse_size("keep", keep)
+        self.prompt, self.timeout = prompt, timeout
+        self.summary_tokens = optional_number("summary_tokens", summary_tokens, least=1)
+        self.ledger_tokens = optional_number("ledger_tokens", ledger_tokens)
+        self.chunk_tokens = optional_number("chunk_tokens", chunk_tokens, least=SMALLEST_CHUNK)
+
+    def due(self, window: Window) -> bool:
+        return window.unsound or bool(cuts.to_summarize(window, self.trigger, self.keep))
+
+    def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
+        if window.tokens > window.limit:
+            window = self.done("shortened", window, shorten_oversized(window))
+        leaving = cuts.to_summarize(window, self.trigger, self.keep)
+        if not leaving and not window.unsound:
+            return window
+        if not self.persist:
+            _check_kept(window, leaving, config)
+        unread = self._unread(window, leaving)
+        writer = self._writer(window, config)
+        summaries = yield from self._summaries(window, unread, writer)
+        if self.persist and writer.failed and window.tokens <= window.limit:
+            return window  # Deleting can wait for a better summary.
+        gone = {step.start for step in leaving}
+        staying = [m for step in window.history if step.start not in gone for m in step.shown]
+        identifiers = ledger.updated(
+            window, unread, staying, ledger.allowance(window, self.ledger_tokens)
+        )
+        after = window.without(leaving, summaries=summaries, ledger=identifiers, squeezed=None)
+        return self.done("summarized", window, after, summaries=1, **writer.figures)
+
+    def _unread(self, window: Window, leaving: list[Step]) -> list[BaseMessage]:
+        """What is leaving, and whatever left earlier that no summary covers."""
+        covered = {id_ for record in window.summaries for id_ in record["sources"]}
+        messages = [m for step in leaving for m in window.messages[step.start : step.end]]
+        messages += (message for message in window.absent() if message.id not in covered)
+        if self.persist:  # The stored summary is in the plan already.
+            messages = [message for message in messages if OURS not in message.additional_kwargs]
+        return sorted(messages, key=lambda message: window.index(message.id))
+
+    def _writer(self, window: Window, config: RunnableConfig) -> Summarizer:
+        count = window.budget.counter.remembered
+        own = (setting(self.model, "profile") or {}).get("max_input_tokens")
+        fits = int(0.75 * own) if own else window.budget.limit
+        chunk = self.chunk_tokens or max(SMALLEST_CHUNK, fits - count(self.prompt))
+        return Summarizer(self.model, self.prompt, chunk, self.timeout, count, config)
+
+    def _summaries(
+        self, window: Window, unread: list[BaseMessage], writer: Summarizer
+    ) -> Flow[list[Derived]]:
+        """One record for each compaction until they fold, so that an erasure costs only one."""
+        share, records = summary.share(window, self.summary_tokens), list(window.summaries)
+        if unread:
+            passages = summary.passages(window, unread)
+            most = share if self.model else summary.extract_size(passages, share)
+            text = yield from writer.write(passages, most)
+            records.append(derive(text, (str(message.id) for message in unread)))
+            records.sort(key=lambda r: window.index(r["sources"][-1]) if r["sources"] else -1)
+        whole = "\n".join(record["text"] or "" for record in records)
+        if writer.count(whole) <= share:
+            return records
+        text = yield from writer.write(passages_of(whole), share)
+        return [derive(text, (id_ for record in records for id_ in record["sources"]))]
+
+
+def _check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> None:
+    """A subgraph that starts afresh on each turn would summarize the same turns every time."""
+    afresh = any(":" in namespace for namespace in parents(config))
+    saved = config.get("configurable", {}).get("__pregel_checkpointer") is not None
+    earlier_turns = bool(leaving) and leaving[0].start < window.request
+    if afresh and saved and earlier_turns and not window.plan.get("shared"):
+        raise ValueError(
+            "This subgraph forgets its summary after each turn. Compile it with "
+            "checkpointer=True, or build both it and its parent on ContextState. If it is run "
+            "once on these messages, compile it with checkpointer=False."
+        )

@@ -1,0 +1,37 @@
+"""Which tool results a placeholder can replace."""
+
+from langchain_core.messages import BaseMessage
+
+from lg_context.window import ledger
+from lg_context.window.plan import Clearing
+from lg_context.window.text import role
+from lg_context.window.view import Window
+
+
+def last_clearable(window: Window, keep: int) -> str | None:
+    """The end of the last step with results that are read, and older than the latest `keep`."""
+    spoke = max((s.start for s in window.history if role(s.shown[0]) == "ai"), default=-1)
+    for step in reversed(window.movable):
+        if results := sum(message.type == "tool" for message in step.shown):
+            if keep <= 0 and step.start < spoke:
+                return window.messages[step.end - 1].id
+            keep -= results
+    return None
+
+
+def with_rule(window: Window, rule: Clearing) -> Window:
+    """With the rule in place of its own earlier reach."""
+    rules = window.plan.get("cleared", ())
+    others = [other for other in rules if {**other, "through": rule["through"]} != rule]
+    return window.edit(cleared=[*others, rule])
+
+
+def with_ledger(before: Window, after: Window, tokens: int) -> Window:
+    """`after`, with the identifiers of what it cleared in its ledger."""
+    pairs = zip(_shown(before), _shown(after), strict=True)
+    changed = [before.lookup(str(old.id)) or old for old, new in pairs if old != new]
+    return after.edit(ledger=ledger.updated(before, changed, _shown(after), tokens))
+
+
+def _shown(window: Window) -> list[BaseMessage]:
+    return [message for step in window.history for message in step.shown]

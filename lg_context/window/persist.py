@@ -1,0 +1,79 @@
+"""`persist=True`: the plan is read from the messages, and carried out on them."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from lg_context.provenance import REPLACES, derive, replaced_by
+from lg_context.window.layout import LEDGER_HEADING, SUMMARY_HEADING
+from lg_context.window.plan import CHANNEL, Plan
+from lg_context.window.steps import OURS
+from lg_context.window.view import Window
+
+
+def _summary_at(messages: Sequence[BaseMessage]) -> int | None:
+    kinds = (message.additional_kwargs.get(OURS) for message in messages)
+    return next((index for index, kind in enumerate(kinds) if kind == "summary"), None)
+
+
+def plan_of(messages: Sequence[BaseMessage]) -> Plan:
+    """The plan that renders these messages as they are."""
+    if (at := _summary_at(messages)) is None:
+        return {}
+    summary, heading, ledger = messages[at].text.rpartition(LEDGER_HEADING)
+    if not heading:
+        summary, ledger = ledger, ""
+    summary = summary.removeprefix(SUMMARY_HEADING).strip()
+    return {
+        "cut": messages[at].id,
+        "kept": [str(message.id) for message in messages[:at]],
+        "summaries": [derive(summary, ())] if summary else [],
+        "ledger": derive(ledger, ()) if ledger else None,
+    }
+
+
+def rewrite(window: Window, edited: bool) -> list[Any]:
+    """The update that turns the window's messages into its prompt."""
+    messages, prompt = window.messages, window.as_it_stands()
+    if not edited and list(map(_name, prompt)) == list(map(_name, messages)):
+        return []
+    prompt = [_finished(window, message, prompt) for message in prompt]
+    ids = [message.id for message in prompt]
+    staying = set(ids)
+    if ids == [message.id for message in messages if message.id in staying]:
+        removals = [RemoveMessage(id=str(m.id)) for m in messages if m.id not in staying]
+        return [*removals, *(m for m in prompt if m is not window.lookup(str(m.id)))]
+    # LangGraph streams the message objects that a node returns as replies, but not dicts.
+    fresh = [_as_dict(m) if OURS in m.additional_kwargs else m for m in prompt]
+    return [RemoveMessage(id=REMOVE_ALL_MESSAGES), *fresh]
+
+
+def _name(message: BaseMessage) -> Any:
+    return message.additional_kwargs.get(OURS) or message.id
+
+
+def _finished(window: Window, message: BaseMessage, prompt: list[BaseMessage]) -> BaseMessage:
+    if counted := window.plan.get("counted", {}).get(str(message.id)):
+        figures = {"input_tokens": counted, **message.response_metadata.get(CHANNEL, {})}
+        metadata = {**message.response_metadata, CHANNEL: figures}
+        return message.model_copy(update={"response_metadata": metadata})
+    if message.additional_kwargs.get(OURS) == "summary":
+        at = _summary_at(window.messages)
+        old = None if at is None else window.messages[at]
+        if old is not None and old.text == message.text:
+            return old
+        records = [*window.summaries, *filter(None, [window.ledger])]
+        staying = {other.id for other in prompt}
+        read = (id_ for record in records for id_ in record["sources"] if id_ not in staying)
+        earlier = [*replaced_by(old), old.id] if old else []
+        message.additional_kwargs[REPLACES] = list(dict.fromkeys([*earlier, *read]))
+    message.id = message.id or str(uuid4())
+    return message
+
+
+def _as_dict(message: BaseMessage) -> dict[str, Any]:
+    fields = message.model_dump(include={"content", "id", "tool_call_id", "name", "status"})
+    return {"role": message.type, **fields, **message.additional_kwargs}

@@ -1,0 +1,91 @@
+"""The plan: edits to the prompt, as plain data over an untouched list of messages."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypedDict
+
+from langgraph.graph import MessagesState
+
+from lg_context.provenance import Derived
+
+CHANNEL = "lg_context"
+VERSION = 1
+
+Span = list[Any]
+"""`[message id, start, end]`: a range of characters in the message's plain text."""
+
+
+class Clearing(TypedDict):
+    """Tool results up to and including the message `through` are shown as a placeholder."""
+
+    through: str
+    include: list[str] | None
+    exclude: list[str]
+    arguments: bool
+    placeholder: str | None
+
+
+class Recalled(TypedDict):
+    request: str
+    spans: list[Span]
+
+
+class Plan(TypedDict, total=False):
+    """It names messages by id, and holds text only in `Derived` records."""
+
+    version: int
+    shared: bool
+    """Whether a parent graph handed this plan over, and so will keep it."""
+    cut: str | None
+    """The last message that has left the prompt. So have all before it, but for `kept`."""
+    kept: list[str]
+    summaries: list[Derived]
+    ledger: Derived | None
+    squeezed: list[Any] | None
+    """`[request id, characters]`: all the room that this request leaves to the summary."""
+    shortened: dict[str, int]
+    """Characters shown of each message that is too long."""
+    cleared: list[Clearing]
+    readable: bool
+    """Whether the model has the tool that reads a result again."""
+    recalled: Recalled | None
+    tools: list[str] | None
+    """The tools on offer, if not all."""
+    edited: str | None
+    """The last message at the time of the last edit. Thinking up to there saw another prompt."""
+    bound_thinking: bool
+    """Whether the provider has refused such thinking."""
+    counted: dict[str, int]
+    """Our count of the prompt behind the latest reply, to compare with the provider's."""
+    refused: list[int] | None
+    """`[the budget's limit, a lower limit]`, once the provider has called a prompt too long."""
+    usage: dict[str, Any]
+
+
+def merge(plan: dict[str, Any], update: dict[str, Any] | None) -> dict[str, Any]:
+    """Nodes send a patch. Anything else is a whole plan, from a parent graph or a subgraph."""
+    if update and "patch" in update:
+        return {**plan, **update["patch"], "version": VERSION}
+    return {**(update or {}), "shared": True}
+
+
+class ContextState(MessagesState):
+    """`MessagesState` with the channel that holds the plan."""
+
+    lg_context: Annotated[dict[str, Any], merge]
+
+
+def read_plan(state: Mapping[str, Any]) -> Plan:
+    if CHANNEL not in state:
+        raise ValueError(
+            f"The state has no {CHANNEL!r} channel to hold the plan. Either build the graph on "
+            "ContextState or a subclass, as in StateGraph(ContextState), and annotate your own "
+            "node's state likewise; or pass persist=True to the nodes, which then delete from "
+            "the messages, and send those to the model as they are."
+        )
+    plan: Plan = state[CHANNEL] or Plan()
+    if plan.get("version", VERSION) > VERSION:
+        raise ValueError(
+            f"This thread's plan has format {plan['version']}, and this lg-context reads up to "
+            f"{VERSION}. Upgrade lg-context."
+        )
+    return plan

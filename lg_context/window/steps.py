@@ -1,0 +1,132 @@
+"""Steps: runs of messages that stay in the prompt, or leave it, together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from lg_context.window.text import calls, role
+
+Kind = Literal["system", "history", "summary", "recall", "filler"]
+
+OURS = "lg_context"
+"""A key of `additional_kwargs` on each message that we wrote. Its value is a `Kind`."""
+CONTINUE = "[Continue.]"
+NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
+
+
+@dataclass(slots=True)
+class Step:
+    shown: list[BaseMessage]
+    """As the model sees them."""
+    start: int = -1
+    end: int = -1
+    """The step is made from `messages[start:end]`."""
+    kind: Kind = "history"
+    tokens: int = 0
+
+
+def written(kind: Kind, message: BaseMessage) -> Step:
+    message.additional_kwargs[OURS] = kind
+    return Step([message], kind=kind)
+
+
+def answers(message: BaseMessage) -> Sequence[str]:
+    """Ids of the calls that the message answers, as a `ToolMessage` or in Anthropic's form."""
+    if call_id := message.__dict__.get("tool_call_id"):
+        return (call_id,)
+    if isinstance(message.content, str):
+        return ()
+    blocks = (block for block in message.content if isinstance(block, dict))
+    return [block["tool_use_id"] for block in blocks if block.get("type") == "tool_result"]
+
+
+def is_filler(message: BaseMessage) -> bool:
+    return message.additional_kwargs.get(OURS) == "filler"
+
+
+def is_request(message: BaseMessage) -> bool:
+    ours = OURS in message.additional_kwargs
+    return role(message) == "human" and not ours and not answers(message)
+
+
+def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
+    """Split `messages[start:end]` at every legal cut.
+
+    Each call is followed at once by its result, or by a stand-in. A result with no call is left
+    out, and so are stored fillers, which `joined` puts back where they are still needed.
+    """
+    results: dict[int, list[BaseMessage]] = {}
+    waiting: dict[str, int] = {}
+    reach: dict[int, int] = {}
+    speakers: list[int] = []
+    for index in range(start, end):
+        message = messages[index]
+        if is_filler(message):
+            continue
+        if made := calls(message):
+            results[index] = []
+            waiting.update((call["id"], index) for call in made)
+        elif answered := answers(message):
+            for caller in {waiting.pop(call_id) for call_id in answered if call_id in waiting}:
+                results[caller].append(message)
+                reach[caller] = index + 1
+            continue
+        speakers.append(index)
+
+    steps: list[Step] = []
+    until = start
+    for index in speakers:
+        shown = [messages[index]]
+        if index in results:
+            shown += _completed(shown[0], results[index])
+        if index < until:
+            steps[-1].shown += shown
+            steps[-1].end = until = max(until, reach.get(index, 0))
+        else:
+            until = reach.get(index, index + 1)
+            steps.append(Step(shown, index, until))
+    return steps
+
+
+def _completed(caller: BaseMessage, results: list[BaseMessage]) -> list[BaseMessage]:
+    made = calls(caller)
+    if len(results) == len(made):
+        return results
+    answered = {call_id for result in results for call_id in answers(result)}
+    return results + [
+        ToolMessage(
+            NO_RESULT,
+            tool_call_id=call["id"],
+            name=call["name"],
+            status="error",
+            additional_kwargs={OURS: "filler"},
+        )
+        for call in made
+        if call["id"] not in answered
+    ]
+
+
+def joined(steps: list[Step]) -> list[Step]:
+    """The steps, with a filler wherever some provider would refuse two as neighbours.
+
+    The user speaks first, and never straight after a tool. The model does not speak last. Where
+    we cut or inserted something, the two sides alternate.
+    """
+    out: list[Step] = []
+    last, end = "", -1
+    for step in steps:
+        first = role(step.shown[0])
+        seam = step.start != end or end < 0
+        if first == "ai" and (not last or (seam and last == "ai")):
+            out.append(written("filler", HumanMessage(CONTINUE)))
+        elif first == "human" and (last == "tool" or (seam and last == "human")):
+            out.append(written("filler", AIMessage("Noted.")))
+        out.append(step)
+        if last or first != "system":
+            last = first if len(step.shown) == 1 else role(step.shown[-1])
+        end = step.end
+    if last == "ai":
+        out.append(written("filler", HumanMessage(CONTINUE)))
+    return out

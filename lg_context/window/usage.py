@@ -1,0 +1,152 @@
+"""What a thread has cost, beside what the same conversation would have cost unmanaged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from itertools import accumulate
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from lg_context.window.edits import OWN_TOOLS
+from lg_context.window.plan import read_plan
+from lg_context.window.steps import split
+from lg_context.window.view import Window
+
+LEAST_CACHED = 1024
+"""Providers cache no shorter prefix."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices:
+    """The price of a million tokens. The defaults are multiples of the model's input price."""
+
+    input: float = 1.25
+    """Input that is not cached, with the surcharge for writing it to the cache."""
+    cached_input: float = 0.1
+    output: float = 0.0
+    summarizer_input: float = 0.2
+    summarizer_output: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """A thread's totals. Input is by our count, so that the two sides compare like with like."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    cacheable_tokens: int = 0
+    """Input that repeated the start of the previous prompt."""
+    parts: Mapping[str, int] = field(default_factory=dict)
+    unmanaged_tokens: int = 0
+    unmanaged_cacheable_tokens: int = 0
+    provider_input_tokens: int = 0
+    provider_cached_tokens: int = 0
+    output_tokens: int = 0
+    freed: Mapping[str, int] = field(default_factory=dict)
+    """Tokens that each node took out of the prompt."""
+    summaries: int = 0
+    summarizer_calls: int = 0
+    summarizer_failures: int = 0
+    summarizer_input_tokens: int = 0
+    summarizer_output_tokens: int = 0
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "Usage":
+        """From a graph's state, such as `graph.get_state(config).values`."""
+        totals = read_plan(state).get("usage", {})
+        return cls(**{item.name: totals[item.name] for item in fields(cls) if item.name in totals})
+
+    def cost(self, prices: Prices = Prices()) -> float:
+        summarizer = (
+            self.summarizer_input_tokens * prices.summarizer_input
+            + self.summarizer_output_tokens * prices.summarizer_output
+        )
+        return self._cost(self.input_tokens, self.cacheable_tokens, prices) + summarizer / 1e6
+
+    def unmanaged_cost(self, prices: Prices = Prices()) -> float:
+        return self._cost(self.unmanaged_tokens, self.unmanaged_cacheable_tokens, prices)
+
+    def _cost(self, tokens: int, cached: int, prices: Prices) -> float:
+        read = (tokens - cached) * prices.input + cached * prices.cached_input
+        return (read + self.output_tokens * prices.output) / 1e6
+
+    @property
+    def advice(self) -> str | None:
+        if self.summaries >= 3 and self.calls and self.calls < 3 * self.summaries:
+            return (
+                f"Summaries fire every {self.calls / self.summaries:.1f} calls, and each voids the "
+                "provider's cache. Raise the budget or trigger, or lower keep."
+            )
+        if not self.summaries and self.freed.get("trim"):
+            return (
+                "Summaries never fire, and Trim drops history that no summary covers. "
+                "Put Summarize before it, with a lower trigger."
+            )
+        if not self.summaries and not self.freed and self.calls >= 50:
+            return (
+                f"Nothing was compacted in {self.calls} calls. If the prompts are larger than you "
+                "want to pay for, lower the budget or trigger."
+            )
+        return None
+
+
+def added(totals: Mapping[str, Any], **figures: Any) -> dict[str, Any]:
+    out = dict(totals)
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            out[name] = added(out.get(name, {}), **value)
+        elif value:
+            out[name] = out.get(name, 0) + value
+    return out
+
+
+def seams(window: Window) -> list[int]:
+    """Numbers of leading steps that a later prompt may well start with."""
+    steps = window.steps
+    system = [window.head] if window.head or window.budget.system_prompt else []
+    moving = [at for at, step in enumerate(steps) if step.kind in ("summary", "recall")]
+    return sorted({*system, *moving, len(steps)})
+
+
+def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The figures of one call, and the thread's totals with them added."""
+    totals = window.plan.get("usage", {})
+    last = totals.get("last", {})
+    fixed = window.tokens - sum(step.tokens for step in window.steps)
+    running = list(accumulate((step.tokens for step in window.steps), initial=fixed))
+    repeated = [n for at, n in last.get("seams", ()) if running[at : at + 1] == [n]]
+    cacheable = max(repeated, default=0) if last.get("tools") == window.plan.get("tools") else 0
+    history, earlier = _history_tokens(window, last)
+    theirs = (name for name in window.budget.tools if name not in OWN_TOOLS)
+    always = window.budget.system_tokens() + window.budget.tool_tokens(theirs)
+    reported = reply.__dict__.get("usage_metadata") or {}
+    figures = {
+        "input_tokens": window.tokens,
+        "cacheable_tokens": _cached(cacheable),
+        "parts": {part: tokens for part, tokens in window.parts.items() if tokens},
+        "unmanaged_tokens": always + history,
+        "unmanaged_cacheable_tokens": _cached(always + earlier) if earlier else 0,
+        "provider_input_tokens": reported.get("input_tokens") or 0,
+        "provider_cached_tokens": reported.get("input_token_details", {}).get("cache_read") or 0,
+        "output_tokens": reported.get("output_tokens") or 0,
+    }
+    last = {
+        "seams": [[at, running[at]] for at in seams(window)],
+        "tools": window.plan.get("tools"),
+        "through": window.messages[-1].id if window.messages else None,
+        "messages": len(window.messages),
+        "history": history,
+    }
+    return figures, {**added(totals, calls=1, **figures), "last": last}
+
+
+def _cached(tokens: int) -> int:
+    return tokens if tokens >= LEAST_CACHED else 0
+
+
+def _history_tokens(window: Window, last: Mapping[str, Any]) -> tuple[int, int]:
+    """Tokens in all the messages, and in those of them that the previous call had too."""
+    start = window.index(last.get("through")) + 1
+    earlier = last["history"] if start == last.get("messages") else 0
+    new = split(window.messages, start if earlier else 0, len(window.messages))
+    return earlier + sum(window.budget.counter.step(step.shown) for step in new), earlier
