@@ -1,0 +1,160 @@
+"""What an erasure leaves to do after its commit: the database's files, and other databases.
+
+Each task is written down in the erasure's own transaction, so a crash or a failure only delays it.
+"""
+
+import logging
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+from uuid import uuid4
+
+from lg_context import provenance
+from lg_context.checkpoint.database import Database, Transaction
+from lg_context.checkpoint.thread import Thread
+
+logger = logging.getLogger("lg_context")
+
+TRUNCATE, REBUILD, HOLDER = "truncate", "rebuild", "holder"
+RESIDUE = "residue"
+"""No task yet: the file may hold stale copies of a thread that was in the stock format."""
+RETRY_SECONDS = 30
+
+
+class IncompleteErasureError(RuntimeError):
+    """The text can no longer be read through the checkpointer, but may be left in its files."""
+
+
+class Task(NamedTuple):
+    kind: str
+    thread_id: str
+    token: str
+    address: str
+
+
+def add(tx: Transaction, kind: str, thread_id: str = "", address: str = "") -> Task:
+    task = Task(kind, thread_id, uuid4().hex, address)
+    tx.run("INSERT INTO lg_context_tasks VALUES (?, ?, ?, ?)", task)
+    return task
+
+
+def select(tx: Transaction, kinds: Collection[str], thread_id: str | None = None) -> list[Task]:
+    where = f"kind IN ({','.join('?' * len(kinds))})"
+    params = list(kinds) if thread_id is None else [*kinds, thread_id]
+    sql = f"SELECT * FROM lg_context_tasks WHERE {where}"
+    return [
+        Task(*row)
+        for row in tx.rows(sql if thread_id is None else f"{sql} AND thread_id = ?", params)
+    ]
+
+
+def note_residue(thread: Thread) -> None:
+    if thread.tx.has_files and not select(thread.tx, [RESIDUE], thread.id):
+        add(thread.tx, RESIDUE, thread.id)
+
+
+def schedule(thread: Thread) -> list[Task]:
+    """Write down what this transaction's erasure leaves to do, and return the holders' part."""
+    tx = thread.tx
+    if tx.has_files:
+        add(tx, TRUNCATE)
+        if thread.rewritten or select(tx, [RESIDUE], thread.id):
+            add(tx, REBUILD)
+    return [add(tx, HOLDER, thread.id, address) for address in thread.state.holders]
+
+
+def tell_listeners(thread_id: str) -> None:
+    for listener in list(provenance.listeners):
+        listener.thread_erased(thread_id)
+
+
+def erase_from(
+    address: str, thread_id: str, ids: Collection[str] | None, text: str | None, dry_run: bool
+) -> int | None:
+    """Count what a holder erased (with no ids, the thread's all), or None if it failed."""
+    try:
+        holder = provenance.reach(address)
+        if ids is None:
+            return holder.erase(thread_id, dry_run=dry_run)
+        by_id = holder.erase(thread_id, message_ids=ids, dry_run=dry_run) if ids else 0
+        by_text = holder.erase(thread_id, text=text, dry_run=dry_run) if text else 0
+    except Exception as error:
+        logger.warning(
+            "%s could not be reached (%s), and may still hold erased text of thread %r.",
+            *(address, type(error).__name__, thread_id),
+        )
+        return None
+    # A dry run would count an entry that matches both ways twice.
+    return max(by_id, by_text) if dry_run else by_id + by_text
+
+
+class Cleanup:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.log_is_dirty = False
+        self.retry_at: float | None = 0.0
+
+    def pending(self, *kinds: str, thread_id: str | None = None) -> list[Task]:
+        with self.database.transaction(write=False) as tx:
+            return select(tx, kinds, thread_id)
+
+    def done(self, tasks: Collection[Task]) -> None:
+        if tasks:
+            with self.database.transaction(write=True) as tx:
+                where = "kind = ? AND thread_id = ? AND token = ?"
+                tx.run(f"DELETE FROM lg_context_tasks WHERE {where}", *[t[:3] for t in tasks])
+
+    def retry_later(self) -> None:
+        self.retry_at = time.monotonic() + RETRY_SECONDS
+
+    def holders(
+        self, tasks: list[Task], ids: Collection[str] | None = None, text: str | None = None
+    ) -> tuple[int, list[str]]:
+        """Return how many entries were erased, and the addresses that were not reached."""
+        counts = {
+            task: erase_from(task.address, task.thread_id, ids, text, False) for task in tasks
+        }
+        self.done([task for task, count in counts.items() if count is not None])
+        if unreached := [task.address for task, count in counts.items() if count is None]:
+            self.retry_later()
+        return sum(filter(None, counts.values())), unreached
+
+    def files(self, patience: float) -> None:
+        """Leave no erased byte in the files, or raise."""
+        if not self.database.has_files:
+            return
+        try:
+            tasks = self.pending(TRUNCATE, REBUILD)
+            if rebuilds := [task for task in tasks if task.kind == REBUILD]:
+                self.log_is_dirty = False  # A rebuild is too costly to try at every step.
+                residues = self.pending(RESIDUE)
+                self.database.rebuild()
+                self.done(rebuilds + residues)
+            self.log_is_dirty = bool(tasks)
+            if tasks:
+                self.database.truncate(patience)
+                self.done([task for task in tasks if task.kind == TRUNCATE])
+            self.log_is_dirty = False
+        except Exception as error:
+            self.retry_later()
+            raise IncompleteErasureError(
+                f"The text is gone from the thread, but may still be in the database's files: "
+                f"{error}. Close other connections to it, or free some disk space. The erasure "
+                "then completes by itself, at the latest when the database is next opened."
+            ) from error
+
+    def catch_up(self) -> None:
+        """Try again, without waiting, whatever a crash or a failure left undone."""
+        due = self.retry_at is not None and time.monotonic() >= self.retry_at
+        if not (due or self.log_is_dirty):
+            return
+        try:
+            if due:
+                self.retry_at = None
+                # A purge's text is not written down, so all of the thread's entries go.
+                self.holders(self.pending(HOLDER))
+            self.files(0.2 if due else 0)
+        except Exception as error:
+            self.retry_later()
+            if due:
+                logger.warning("An earlier erasure is still incomplete: %s", error)

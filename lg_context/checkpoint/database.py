@@ -1,0 +1,185 @@
+"""What every back end provides: transactions over the saver's tables and our own."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+T = TypeVar("T")
+BATCH = 500
+
+
+class Address(NamedTuple):
+    thread_id: str
+    ns: str
+    id: str
+
+    @classmethod
+    def of(cls, config: RunnableConfig) -> "Address":
+        given = config["configurable"]
+        ns, id_ = given.get("checkpoint_ns") or "", given.get("checkpoint_id") or ""
+        return cls(str(given["thread_id"]), ns, str(id_))
+
+    @classmethod
+    def parent_of(cls, saved: CheckpointTuple) -> "Address":
+        """What a checkpoint was put under: its parent, or with no id its namespace."""
+        parent = saved.parent_config
+        return cls.of(parent) if parent else cls.of(saved.config)._replace(id="")
+
+    @property
+    def config(self) -> RunnableConfig:
+        given = {"thread_id": self.thread_id, "checkpoint_ns": self.ns}
+        return {"configurable": {**given, "checkpoint_id": self.id} if self.id else given}
+
+
+class Write(NamedTuple):
+    """A row of the saver's table of pending writes."""
+
+    ns: str
+    checkpoint_id: str
+    task_path: str
+    task_id: str
+    idx: int
+    channel: str
+    type: str
+    blob: bytes
+
+
+def batches(values: Collection[Any]) -> Iterator[tuple[str, list[Any]]]:
+    """The values in portions that fit one statement, each with its placeholders."""
+    listed = list(values)
+    for start in range(0, len(listed), BATCH):
+        batch = listed[start : start + BATCH]
+        yield ",".join("?" * len(batch)), batch
+
+
+class Transaction(ABC):
+    """The SQL that the databases share. Nothing here locks or commits."""
+
+    WRITES: ClassVar[str]
+    BLOB: ClassVar[str]
+    BODY: ClassVar[str]
+    RUN_ID: ClassVar[str]
+    has_files: ClassVar[bool] = False
+
+    saver: BaseCheckpointSaver[Any]
+    """A stock saver that works inside this transaction."""
+
+    @abstractmethod
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]: ...
+
+    @abstractmethod
+    def run(self, sql: str, *params: Sequence[Any]) -> None:
+        """Execute a statement once for each row of parameters."""
+
+    @abstractmethod
+    def where(self, config: Any, filter: Any, before: Any) -> tuple[str, Sequence[Any]]:
+        """The saver's own clause for the arguments of its `list`."""
+
+    def keep(self, body: bytes) -> Any:
+        """Store an item's body, and return what its `body` column holds."""
+        return body
+
+    def wipe(self, where: str, params: Sequence[Any]) -> None:  # noqa: B027
+        """Destroy the bodies of these items, if updating their rows does not."""
+
+    def state(self, thread_id: str) -> str | None:
+        """Our record of a thread. A writing transaction has the thread to itself from here on."""
+        found = self.rows("SELECT state FROM lg_context_threads WHERE thread_id = ?", [thread_id])
+        return found[0][0] if found else None
+
+    def put(self, config: RunnableConfig, checkpoint: Any, metadata: Any, versions: Any) -> None:
+        self.saver.put(config, checkpoint, metadata, versions)
+
+    def find(
+        self, config: Any, filter: Any = None, before: Any = None, limit: int | None = None
+    ) -> list[Address]:
+        """The addresses of the checkpoints that the saver would list, newest first."""
+        where, params = self.where(config, filter, before)
+        found = self.rows(
+            f"SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints {where} "
+            f"ORDER BY checkpoint_id DESC {'' if limit is None else f'LIMIT {int(limit)}'}",
+            params,
+        )
+        return [Address(*row) for row in found]
+
+    def find_runs(self, run_ids: Collection[str]) -> list[Address]:
+        select = "SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints"
+        return [
+            Address(*row)
+            for marks, batch in batches(run_ids)
+            for row in self.rows(f"{select} WHERE {self.RUN_ID} IN ({marks})", batch)
+        ]
+
+    def threads(self) -> dict[str, int]:
+        """How many checkpoints each thread has."""
+        counts = self.rows("SELECT thread_id, count(*) FROM checkpoints GROUP BY 1 ORDER BY 1")
+        return {row[0]: row[1] for row in counts}
+
+    def writes(self, thread_id: str, since: Address | None = None) -> list[Write]:
+        """A thread's pending writes, or those from one checkpoint on in its namespace."""
+        found = self.rows(
+            f"SELECT checkpoint_ns, checkpoint_id, task_path, task_id, idx, channel, type, "
+            f"{self.BLOB} FROM {self.WRITES} WHERE thread_id = ? "
+            + ("AND checkpoint_ns = ? AND checkpoint_id >= ?" if since else ""),
+            since or [thread_id],
+        )
+        return sorted(Write(*row) for row in found)
+
+    def set_writes(self, thread_id: str, writes: Sequence[Write]) -> None:
+        self.run(
+            f"INSERT INTO {self.WRITES} (thread_id, checkpoint_ns, checkpoint_id, task_path, "
+            f"task_id, idx, channel, type, {self.BLOB}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx) "
+            f"DO UPDATE SET type = excluded.type, {self.BLOB} = excluded.{self.BLOB}",
+            *[(thread_id, *write) for write in writes],
+        )
+
+    def delete(self, addresses: Collection[Address]) -> None:
+        """Delete checkpoints that are in our format, and their writes."""
+        for table in ("checkpoints", self.WRITES):
+            where = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+            self.run(f"DELETE FROM {table} WHERE {where}", *addresses)
+
+    def drop_blobs(self, thread_id: str, *, ours: bool) -> None:  # noqa: B027
+        """Delete the values of one format, where the saver keeps them apart from checkpoints."""
+
+
+class Database(ABC):
+    """A saver's connection. All work is plain blocking code, run by `call` or `acall`."""
+
+    has_files: ClassVar[bool] = False
+    """Whether an erasure is over only after `truncate`, and at times `rebuild`."""
+
+    @abstractmethod
+    def setup(self) -> None: ...
+
+    @abstractmethod
+    def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def rebuild(self) -> None:
+        """Rewrite the storage, which frees space and leaves no deleted bytes in it."""
+
+    def truncate(self, patience: float) -> None:  # noqa: B027
+        """Empty the write-ahead log within `patience` seconds, or raise."""
+
+    def call(self, work: Callable[[], T]) -> T:
+        return work()
+
+    @abstractmethod
+    async def acall(self, work: Callable[[], T]) -> T:
+        """Do the work off the event loop."""
+
+
+def refuse_on_loop(loop: Any) -> None:
+    """Waiting for an async saver's loop from inside it would hang for ever."""
+    if asyncio._get_running_loop() is loop:
+        raise asyncio.InvalidStateError(
+            "This checkpointer wraps an async saver: in its event loop, use the async methods, "
+            "such as `await graph.ainvoke(...)` or `await checkpointer.apurge(...)`."
+        )

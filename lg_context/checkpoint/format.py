@@ -1,0 +1,197 @@
+"""What the saver's own tables hold: references to a thread's items, and no text.
+
+A reference is None, a bool, or `[head, holes]`. Each hole is a list of item numbers, as runs. The
+head is the number of the item whose holes they fill, or a form if the value is just its one hole.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ormsgpack
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+VERSION = 1
+FAMILY = "lg-context/"
+TAG = f"{FAMILY}{VERSION}"
+# A stock saver quotes the tag in its "Unknown serialization type" error.
+CHECKPOINT_TAG = f"{TAG} (open with PurgingCheckpointer)"
+CHANNEL = "__lg_context__"
+NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"  # Writes from Command(update=...).
+MAX_ITEMS = 2_000_000
+
+# Items are numbered in interleaved lanes, so that other items do not break a chat's run.
+LANES = 3
+FORMS = ("list", "one", "role", "type")
+
+Runs = list[int]
+Ref = Any
+
+
+class FormatError(ValueError):
+    """Stored data is damaged, or was written by a later release."""
+
+
+def damaged(what: str) -> FormatError:
+    return FormatError(f"The database is damaged: {what}. Restore it from a backup.")
+
+
+def check_version(version: object) -> None:
+    if str(version) != str(VERSION):
+        raise FormatError(
+            f"This thread is stored in format {version!r}, and this release reads format "
+            f"{VERSION}. Upgrade lg-context."
+        )
+
+
+def compress(numbers: Iterable[int], onto: Iterable[int] = ()) -> Runs:
+    """`numbers` as first, count, first, count..., appended to the runs `onto`."""
+    runs = list(onto)
+    for number in numbers:
+        if runs and runs[-2] + runs[-1] * LANES == number:
+            runs[-1] += 1
+        else:
+            runs += (number, 1)
+    return runs
+
+
+def spans(runs: Runs) -> Iterator[range]:
+    for first, count in zip(runs[::2], runs[1::2], strict=True):
+        yield range(first, first + count * LANES, LANES)
+
+
+def expand(*holes: Runs) -> list[int]:
+    numbers: list[int] = []
+    for runs in holes:
+        for span in spans(runs):
+            numbers += span
+    return numbers
+
+
+def starts_with(runs: Runs, start: Runs) -> bool:
+    last = len(start) - 1
+    return not start or (
+        len(runs) > last and runs[:last] == start[:last] and runs[last] >= start[last]
+    )
+
+
+def holes_of(ref: Ref) -> list[Runs]:
+    return ref[1] if isinstance(ref, list) else []
+
+
+def head_of(ref: Ref) -> int | None:
+    return ref[0] if isinstance(ref, list) and isinstance(ref[0], int) else None
+
+
+@dataclass(slots=True)
+class Manifest:
+    """A checkpoint, with references for values."""
+
+    checkpoint: dict[str, Any]
+    values: dict[str, Ref]
+    deltas: dict[str, Runs]
+    """The messages of each DeltaChannel that has no snapshot here, and so no value."""
+    step: int
+
+    def refs(self) -> list[Ref]:
+        return [*self.values.values(), *(["list", [runs]] for runs in self.deltas.values())]
+
+    def holdings(self) -> dict[str, list[Runs]]:
+        held = {channel: holes_of(ref) for channel, ref in self.values.items()}
+        return held | {channel: [runs] for channel, runs in self.deltas.items()}
+
+
+@dataclass(slots=True)
+class Written:
+    """The value of a pending write."""
+
+    ref: Ref
+
+
+class Envelope(dict[str, Any]):
+    """A manifest in the shape of a checkpoint, for a saver to store."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        id_, ts = manifest.checkpoint["id"], manifest.checkpoint["ts"]
+        values, versions = {CHANNEL: manifest}, {CHANNEL: id_}
+        super().__init__(v=4, id=id_, ts=ts, channel_values=values, channel_versions=versions)
+
+
+def manifest_of(saved: CheckpointTuple) -> Manifest | None:
+    """The manifest that a saver loaded, or None for a checkpoint in the stock format."""
+    checkpoint: Any = saved.checkpoint
+    if isinstance(checkpoint, Manifest):
+        return checkpoint
+    return checkpoint["channel_values"].get(CHANNEL)  # type: ignore[no-any-return]
+
+
+class Gate:
+    """The saver's serializer: packs our references, and leaves all else to the user's."""
+
+    def __init__(self, serde: SerializerProtocol) -> None:
+        self.serde = serde
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        if isinstance(obj, Envelope):
+            obj = obj["channel_values"][CHANNEL]
+        if isinstance(obj, Manifest):
+            fields = [obj.checkpoint, obj.values, obj.deltas, obj.step]
+            return CHECKPOINT_TAG, ormsgpack.packb(fields)
+        if isinstance(obj, Written):
+            return TAG, ormsgpack.packb(obj.ref)
+        return self.serde.dumps_typed(obj)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        tag, blob = data
+        if not tag.startswith(FAMILY):
+            return self.serde.loads_typed(data)
+        check_version(tag.removeprefix(FAMILY).partition(" ")[0])
+        try:
+            fields = ormsgpack.unpackb(blob)
+        except ValueError:
+            raise damaged("a stored reference cannot be decoded") from None
+        return Written(checked(fields)) if tag == TAG else checked_manifest(fields)
+
+
+def checked_manifest(fields: Any) -> Manifest:
+    match fields:
+        case [{"id": str(), "ts": str(), "channel_versions": dict()}, dict(), dict(), int()]:
+            manifest = Manifest(*fields)
+            for ref in manifest.values.values():
+                checked(ref)
+            check_holes([runs for holes in manifest.holdings().values() for runs in holes])
+            return manifest
+    raise damaged("a stored checkpoint has the wrong shape")
+
+
+def checked(ref: Any) -> Ref:
+    match ref:
+        case None | bool():
+            return ref
+        case [head, list(holes)] if type(head) is int or (head in FORMS and len(holes) == 1):
+            check_holes([*holes, [head, 1]] if type(head) is int else holes)
+            return ref
+    raise damaged("a stored reference has the wrong shape")
+
+
+def check_holes(holes: list[Any]) -> None:
+    total = 0
+    for runs in holes:
+        if type(runs) is not list or len(runs) % 2 or not set(map(type, runs)) <= {int}:
+            raise damaged("a stored reference has the wrong shape")
+        if runs and not 0 < min(runs) <= max(runs) < 2**53:
+            raise damaged("a stored reference is out of range")
+        total += sum(runs[1::2])
+    if total > MAX_ITEMS:
+        raise damaged(f"a stored reference names more than {MAX_ITEMS:,} items")
+
+
+def numbers_in(refs: Iterable[Ref]) -> set[int]:
+    """All the items that these references use."""
+    longest: dict[int, int] = {}  # Successive checkpoints mostly extend the same runs.
+    for ref in refs:
+        for runs in [*holes_of(ref), [head, 1]] if (head := head_of(ref)) else holes_of(ref):
+            for first, count in zip(runs[::2], runs[1::2], strict=True):
+                longest[first] = max(count, longest.get(first, 0))
+    return set(expand(*map(list, longest.items())))

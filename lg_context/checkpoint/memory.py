@@ -1,0 +1,133 @@
+"""InMemorySaver: checkpoints stay in its dicts, and our tables are in an in-memory SQLite."""
+
+import copy
+import sqlite3
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.memory import InMemorySaver
+
+from lg_context.checkpoint.database import Address, Transaction, Write
+from lg_context.checkpoint.format import CHANNEL
+from lg_context.checkpoint.sqlite import SCHEMA, Sqlite, SqliteTransaction
+
+
+class MemoryTransaction(SqliteTransaction):
+    saver: InMemorySaver
+    has_files = False
+
+    def __init__(self, conn: sqlite3.Connection, saver: InMemorySaver) -> None:
+        super().__init__(conn, saver)
+        self.undo: list[tuple[dict[Any, Any], Any, Any]] = []
+
+    def remember(self, table: dict[Any, Any], key: Any) -> None:
+        self.undo.append((table, key, table.get(key)))
+
+    def remove(self, table: dict[Any, Any], key: Any) -> None:
+        self.remember(table, key)
+        table.pop(key, None)
+
+    def roll_back(self) -> None:
+        for table, key, value in reversed(self.undo):
+            table.pop(key, None)
+            if value is not None:
+                table[key] = value
+
+    def put(self, config: RunnableConfig, checkpoint: Any, metadata: Any, versions: Any) -> None:
+        thread_id, ns, _ = Address.of(config)
+        self.remember(self.saver.storage[thread_id][ns], checkpoint["id"])
+        for version in versions.items():
+            self.remember(self.saver.blobs, (thread_id, ns, *version))
+        super().put(config, checkpoint, metadata, versions)
+
+    def find(
+        self, config: Any, filter: Any = None, before: Any = None, limit: int | None = None
+    ) -> list[Address]:
+        given = config["configurable"] if config else {}
+        below = before and before["configurable"].get("checkpoint_id")
+        found = [
+            Address(thread_id, ns, id_)
+            for thread_id in ([given["thread_id"]] if config else self.saver.storage)
+            for ns, saved in self.saver.storage.get(thread_id, {}).items()
+            if given.get("checkpoint_ns") in (None, ns)
+            for id_ in saved
+            if given.get("checkpoint_id") in (None, "", id_) and (not below or id_ < below)
+        ]
+        for key, value in (filter or {}).items():
+            found = [address for address in found if self.metadata(address).get(key) == value]
+        return sorted(found, key=lambda address: address.id, reverse=True)[:limit]
+
+    def metadata(self, at: Address) -> Any:
+        return self.saver.serde.loads_typed(self.saver.storage[at.thread_id][at.ns][at.id][1])
+
+    def find_runs(self, run_ids: Collection[str]) -> list[Address]:
+        return [at for at in self.find(None) if self.metadata(at).get("run_id") in run_ids]
+
+    def threads(self) -> dict[str, int]:
+        counts = {id_: sum(map(len, ns.values())) for id_, ns in self.saver.storage.items()}
+        return {id_: count for id_, count in sorted(counts.items()) if count}
+
+    def writes(self, thread_id: str, since: Address | None = None) -> list[Write]:
+        return sorted(
+            Write(ns, id_, path, task_id, idx, channel, *value)
+            for (owner, ns, id_), saved in self.saver.writes.items()
+            if owner == thread_id and (not since or (ns == since.ns and id_ >= since.id))
+            for (task_id, idx), (_, channel, value, path) in saved.items()
+        )
+
+    def set_writes(self, thread_id: str, writes: Sequence[Write]) -> None:
+        for ns, id_, path, task_id, idx, channel, type_, blob in writes:
+            saved = self.saver.writes[thread_id, ns, id_]
+            self.remember(saved, (task_id, idx))
+            saved[task_id, idx] = (task_id, channel, (type_, blob), path)
+
+    def delete(self, addresses: Collection[Address]) -> None:
+        for thread_id, ns, id_ in addresses:
+            self.remove(self.saver.storage[thread_id][ns], id_)
+            self.remove(self.saver.writes, (thread_id, ns, id_))
+            self.remove(self.saver.blobs, (thread_id, ns, CHANNEL, id_))
+
+    def drop_blobs(self, thread_id: str, *, ours: bool) -> None:
+        for key in list(self.saver.blobs):
+            if key[0] == thread_id and (key[2] == CHANNEL) == ours:
+                self.remove(self.saver.blobs, key)
+
+
+class Memory(Sqlite):
+    has_files = False
+
+    def __init__(self, saver: InMemorySaver) -> None:
+        if type(saver.storage) is not defaultdict:
+            raise TypeError(
+                "PurgingCheckpointer cannot erase from an InMemorySaver with a storage factory "
+                "of its own. Use a plain InMemorySaver, or SqliteSaver for a file."
+            )
+        super().__init__(sqlite3.connect(":memory:", check_same_thread=False), threading.Lock())
+        weakref.finalize(self, self.conn.close)
+        self.bound = copy.copy(saver)
+
+    @classmethod
+    def of(cls, saver: InMemorySaver) -> "Memory":
+        """The saver's one database, which lives as long as it does."""
+        if CHANNEL not in vars(saver):
+            vars(saver)[CHANNEL] = cls(saver)
+        return cast(Memory, vars(saver)[CHANNEL])
+
+    def setup(self) -> None:
+        with self.lock:
+            self.conn.executescript(SCHEMA.format(db="main", lock=""))
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+        with self.lock, self.conn:
+            tx = MemoryTransaction(self.conn, self.bound)
+            try:
+                yield tx
+            except BaseException:
+                tx.roll_back()
+                raise

@@ -1,0 +1,169 @@
+"""Messages as a checkpointer meets them: objects, or dicts that a reducer has yet to convert."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from pydantic import BaseModel
+
+from lg_context.checkpoint.tree import ATOMS, clone
+from lg_context.provenance import REPLACES
+
+STAND_IN = "erased:"
+CLASSES: dict[str, type[BaseMessage]] = {
+    "human": HumanMessage,
+    "ai": AIMessage,
+    "system": SystemMessage,
+    "tool": ToolMessage,
+}
+ROLES = {"human": "user", "ai": "assistant", "system": "system"}
+TYPES = {role: type_ for type_, role in ROLES.items()}
+SPEAKERS = {*CLASSES, *TYPES, "developer", "function", "chat", "remove"}
+
+state_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
+
+
+def field(message: Any, name: str) -> Any:
+    return message.get(name) if isinstance(message, dict) else getattr(message, name, None)
+
+
+def is_message(value: Any) -> bool:
+    if isinstance(value, dict):
+        speaker = value.get("role") or value.get("type")
+        return (
+            isinstance(speaker, str)
+            and speaker in SPEAKERS
+            and ("content" in value or "tool_calls" in value or speaker == "remove")
+        )
+    return isinstance(value, BaseMessage)
+
+
+def type_of(message: Any) -> str:
+    if isinstance(message, dict):
+        speaker = message.get("role") or message["type"]
+        return str(TYPES.get(speaker, speaker))
+    return next((t for t, cls in CLASSES.items() if isinstance(message, cls)), str(message.type))
+
+
+def key_for(message_id: object) -> str:
+    """An id as every database can index it; empty for no id."""
+    text = "" if message_id is None else str(message_id)
+    if len(text) <= 200 and text.isprintable():
+        return text
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def call_ids(message: Any) -> set[str]:
+    calls = field(message, "tool_calls")
+    ids = [field(call, "id") for call in calls] if isinstance(calls, list) else []
+    return {id_ for id_ in ids if isinstance(id_, str)}
+
+
+def gist(message: Any) -> tuple[str, ...]:
+    """What identifies a message that has no id."""
+    content, answers = field(message, "content") or "", field(message, "tool_call_id")
+    return type_of(message), str(content), str(answers), *sorted(call_ids(message))
+
+
+def shape_of(message: Any) -> dict[str, Any]:
+    """All that is kept of an erased message."""
+    shape: dict[str, Any] = {"type": type_of(message)}
+    if isinstance(answers := field(message, "tool_call_id"), str):
+        shape["tool_call_id"] = answers
+    if isinstance(message, dict):
+        shape["dict"] = "role" if "role" in message else "type"
+    return shape
+
+
+def stand_in(key: str, shape: dict[str, Any]) -> Any:
+    """An empty message of an erased one's type."""
+    type_ = shape["type"]
+    fields = {"content": "", "id": STAND_IN + key} if key else {"content": ""}
+    if type_ == "tool":
+        fields["tool_call_id"] = shape.get("tool_call_id", "")
+    if form := shape.get("dict"):
+        return {form: ROLES.get(type_, type_) if form == "role" else type_, **fields}
+    cls: Any = CLASSES.get(type_, partial(ChatMessage, role=type_))
+    return cls(**fields)
+
+
+def is_stand_in(message: Any) -> bool:
+    return not field(message, "content") and str(field(message, "id")).startswith(STAND_IN)
+
+
+def replaced(message: Any) -> Sequence[str]:
+    """`provenance.replaced_by`, for dicts too."""
+    for holder in (field(message, "additional_kwargs"), message):
+        if isinstance(holder, dict) and REPLACES in holder:
+            return holder[REPLACES]  # type: ignore[no-any-return]
+    return ()
+
+
+def as_dict(message: Any, form: str) -> Any:
+    if isinstance(message, dict):
+        return message
+    speaker = ROLES.get(message.type, message.type) if form == "role" else message.type
+    return {form: speaker, "content": message.content, "id": message.id}
+
+
+def from_dicts(values: list[Any]) -> tuple[str, list[Any]]:
+    """The messages that `as_dict` turns into these very values, so that both are stored as one."""
+    form = "role" if isinstance(values[0], dict) and "role" in values[0] else "type"
+    names = TYPES if form == "role" else dict(zip(ROLES, ROLES, strict=True))
+    messages = []
+    for value in values:
+        match value:
+            case {"content": str(content), "id": str(id_)} if (
+                len(value) == 3 and value.get(form) in names
+            ):
+                messages.append(CLASSES[names[value[form]]](content=content, id=id_))
+            case _:
+                return "list", values
+    return form, messages
+
+
+set_fields, set_fields_set, set_extra, set_private = (
+    vars(BaseModel)[name].__set__
+    for name in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
+
+
+def copier(message: Any) -> Callable[[], Any]:
+    """A function that deep-copies `message`, ten times as fast as Pydantic can."""
+    if not isinstance(message, BaseMessage) or message.model_extra or message.__pydantic_private__:
+        return partial(clone, message)
+    cls, fields, extra = state_of(message)
+    fields_set, new = message.__pydantic_fields_set__, object.__new__
+    mutable = [
+        (name, type(part) if type(part) in (dict, list) and not part else partial(clone, part))
+        for name, part in fields.items()
+        if type(part) not in ATOMS
+    ]
+
+    def copy() -> Any:
+        own = fields.copy()
+        for name, make in mutable:
+            own[name] = make()
+        twin = new(cls)
+        set_fields(twin, own)
+        set_fields_set(twin, fields_set.copy())
+        set_extra(twin, None if extra is None else {})
+        set_private(twin, None)
+        return twin
+
+    return copy

@@ -1,0 +1,216 @@
+"""Rewriting a thread from the stock format into ours and back, and copying it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from lg_context.checkpoint import erasure, removal
+from lg_context.checkpoint import format as fmt
+from lg_context.checkpoint import messages as msg
+from lg_context.checkpoint.cleanup import note_residue
+from lg_context.checkpoint.database import Address, Write
+from lg_context.checkpoint.format import Ref, Written
+from lg_context.checkpoint.guard import Guard
+from lg_context.checkpoint.items import Item
+from lg_context.checkpoint.reader import Reader
+from lg_context.checkpoint.recording import DELTAS, Options, delta_channels, encode, refs_of, watch
+from lg_context.checkpoint.thread import Thread
+from lg_context.checkpoint.tree import equal, walk
+from lg_context.checkpoint.writer import Writer
+
+
+def convert(thread: Thread, options: Options) -> int:
+    """Rewrite the thread's stock checkpoints and writes, and return how many checkpoints."""
+    count = 0
+    with thread.rewriting():
+        writer = Writer(thread, options.watched(thread), Guard(thread))
+        waiting: dict[tuple[str, str], list[Write]] = {}
+        for write in thread.tx.writes(thread.id):
+            waiting.setdefault((write.ns, write.checkpoint_id), []).append(write)
+        refs: dict[tuple[str, str], list[tuple[str, Ref]]] = {}
+        rewritten: list[Write] = []
+
+        def convert_writes(place: tuple[str, str]) -> None:
+            for write in waiting.pop(place, ()):
+                value = thread.gate.loads_typed((write.type, write.blob))
+                if not isinstance(value, Written):
+                    value = Written(writer.encode(write.channel, value, is_write=True))
+                    rewritten.append(with_value(thread, write, value))
+                refs.setdefault(place, []).append((write.channel, value.ref))
+            watch(thread, options, refs.get(place, []))
+
+        for at, saved in thread.history():
+            if not fmt.manifest_of(saved):
+                under = Address.parent_of(saved)
+                parent = thread.manifest(under.ns, under.id)
+                # Old releases of LangGraph copied each step's writes into its metadata.
+                metadata = {key: value for key, value in saved.metadata.items() if key != "writes"}
+                writes = refs.get((under.ns, under.id), [])
+                manifest, _ = encode(writer, saved.checkpoint, metadata, parent, writes)
+                thread.put(under.config, manifest, metadata)
+                count += 1
+            convert_writes((at.ns, at.id))
+        for place in list(waiting):
+            convert_writes(place)
+        if count or rewritten:
+            thread.tx.set_writes(thread.id, rewritten)
+            thread.tx.drop_blobs(thread.id, ours=False)
+            note_residue(thread)
+    thread.state.converted = True
+    return count
+
+
+def with_value(thread: Thread, write: Write, value: Any) -> Write:
+    type_, blob = thread.gate.dumps_typed(value)
+    return write._replace(type=type_, blob=blob)
+
+
+def export(thread: Thread) -> int:
+    """Rewrite a converted thread in the stock format, and return how many checkpoints."""
+    count, deltas = 0, set[str]()
+    with thread.rewriting():
+        seen: set[Any] = set()
+        readers: dict[tuple[str, str], Reader] = {}
+        for at, saved in thread.history():
+            if manifest := fmt.manifest_of(saved):
+                reader = readers[at.ns, at.id] = Reader(thread)
+                checkpoint = reader.checkpoint(manifest)
+                # A stock saver replays a DeltaChannel as stored, removals and all.
+                replay = Reader(thread, "all")
+                for name, value in checkpoint["channel_values"].items():
+                    if isinstance(value, _DeltaSnapshot):
+                        checkpoint["channel_values"][name] = replay.decode(manifest.values[name])
+                deltas.update(saved.metadata.get(DELTAS) or ())  # type: ignore[arg-type]
+                put_stock(thread, saved, checkpoint, saved.metadata, seen)
+                count += 1
+        writes, replay = [], Reader(thread, "all")
+        replay.standing_in = {i.key for i in thread.select("shape IS NOT NULL") if i.shape}
+        for write in thread.tx.writes(thread.id):
+            reader = readers.get((write.ns, write.checkpoint_id)) or Reader(thread)
+            value = thread.gate.loads_typed((write.type, write.blob))
+            value = (replay if write.channel in deltas else reader).write(value)
+            writes.append(with_value(thread, write, value))
+        thread.tx.set_writes(thread.id, writes)
+        thread.tx.drop_blobs(thread.id, ours=True)
+        thread.delete(thread.select("shape IS NULL"))
+    thread.state.converted, thread.state.undecided = False, []
+    return count
+
+
+def put_stock(
+    thread: Thread, saved: CheckpointTuple, checkpoint: Checkpoint, metadata: Any, seen: set[Any]
+) -> None:
+    """Store a stock checkpoint, and the versions of its channels that are not in `seen`."""
+    under = Address.parent_of(saved)._replace(thread_id=thread.id)
+    versions = checkpoint["channel_versions"].items()
+    new = {name: version for name, version in versions if (under.ns, name, version) not in seen}
+    seen.update((under.ns, *version) for version in new.items())
+    thread.tx.put(under.config, checkpoint, metadata, new)
+
+
+def duplicate(source: Thread, target: Thread) -> None:
+    """Copy a thread as it is, in either format. The two may be in different databases."""
+    with source.rewriting(), target.rewriting():
+        seen: set[Any] = set()
+        for _, saved in source.history():
+            metadata: dict[str, Any] = dict(saved.metadata)
+            if "thread_id" in metadata:
+                metadata["thread_id"] = target.id
+            if manifest := fmt.manifest_of(saved):
+                under = Address.parent_of(saved)._replace(thread_id=target.id)
+                target.put(under.config, manifest, metadata)
+            else:
+                put_stock(target, saved, saved.checkpoint, metadata, seen)
+        target.tx.set_writes(target.id, source.tx.writes(source.id))
+        for item in source.select("1 = 1", bodies=True):
+            target.insert(item)
+        own = {"epoch": target.state.epoch, "holders": target.state.holders}
+        vars(target.state).update(copy.deepcopy(vars(source.state)) | own)
+
+
+def erase_earlier_removals(thread: Thread, options: Options, dry_run: bool) -> int:
+    """Erase the messages that were removed while the thread was in the stock format."""
+    gone: dict[Any, Item] = {}
+    for at, saved in thread.history():
+        manifest, under = fmt.manifest_of(saved), Address.parent_of(saved)
+        parent = thread.get(under.ns, under.id) if under.id else None
+        if not manifest or not parent or not (earlier := fmt.manifest_of(parent)):
+            continue
+        before, after = earlier.holdings(), manifest.holdings()
+        for channel, ref in refs_of(parent.pending_writes):
+            if channel in manifest.deltas:
+                before[channel] = before.get(channel, []) + fmt.holes_of(ref)
+        items = removal.dropped(thread, before, after, options.watched(thread))
+        if items or gone:
+            held = removal.holders(thread, after).keys()
+            outside, _ = removal.ancestors_hold(thread, saved.metadata.get("parents") or {})
+            added = held - removal.holders(thread, earlier.holdings()).keys()
+            gone = {key: item for key, item in gone.items() if at.ns or key not in added}
+            gone |= {i.identity: i for i in items if i.identity not in held | outside}
+    latest = thread.get("")
+    head = latest and fmt.manifest_of(latest)
+    held = removal.holders(thread, head.holdings() if head else {}).keys()
+    items = [item for key, item in gone.items() if key not in held]
+    return erasure.erase(thread, items, dry_run=dry_run).messages if items else 0
+
+
+def writes_may_erase(
+    thread: Thread, options: Options, at: Address, writes: Any, null: bool
+) -> bool:
+    """In the stock format: whether these writes need the thread to be rewritten."""
+    watched = options.watched(thread)
+    return Guard(thread, at.id).behind or any(
+        (null or channel not in watched) and channel[:2] != "__" and has_removal(value)
+        for channel, value in writes
+    )
+
+
+def has_removal(value: Any) -> bool:
+    values = value if isinstance(value, list) else [value]
+    is_removal = (msg.is_message(v) and msg.type_of(v) == "remove" for v in values)
+    return removal.is_overwrite(value) or any(is_removal)
+
+
+def put_may_erase(
+    thread: Thread,
+    options: Options,
+    under: Address,
+    checkpoint: Checkpoint,
+    metadata: Mapping[str, Any],
+) -> bool:
+    """In the stock format: whether this checkpoint needs the thread to be rewritten."""
+    state = thread.state
+    if state.purged_at or state.held or options.keep_last or checkpoint["id"] < state.fence:
+        return True
+    parent = thread.get(under.ns, under.id) if under.id else None
+    if parent is None or fmt.manifest_of(parent):
+        return parent is not None
+    for channel in options.watched(thread):
+        before = parent.checkpoint["channel_values"].get(channel)
+        after = checkpoint["channel_values"].get(channel)
+        if isinstance(after, _DeltaSnapshot) or loses(
+            before, after, edits=options.erase_superseded
+        ):
+            return True
+    deltas = delta_channels(checkpoint, metadata)
+    return any(
+        channel in deltas and (options.erase_superseded or has_removal(value))
+        for _, channel, value in parent.pending_writes or ()
+    )
+
+
+def loses(before: Any, after: Any, *, edits: bool) -> bool:
+    def messages(value: Any) -> dict[Any, Any]:
+        flat = isinstance(value, list) and all(map(msg.is_message, value))
+        found = value if flat else filter(msg.is_message, walk(value))
+        return {msg.field(message, "id") or msg.gist(message): message for message in found}
+
+    if after is None:
+        return False
+    now = messages(after)
+    return any(
+        k not in now or (edits and not equal(m, now[k])) for k, m in messages(before).items()
+    )

@@ -1,0 +1,206 @@
+"""Postgres, on a connection or a pool, sync or async."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, contextmanager, nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg import AsyncConnection, Connection
+from psycopg.pq import TransactionStatus
+from psycopg.rows import dict_row
+
+from lg_context.checkpoint.database import Address, Database, T, Transaction, refuse_on_loop
+from lg_context.checkpoint.format import CHANNEL
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS lg_context_threads (thread_id TEXT PRIMARY KEY, state TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS lg_context_items (
+    thread_id TEXT NOT NULL, number BIGINT NOT NULL, kind TEXT NOT NULL, key TEXT, shape TEXT,
+    body BYTEA, PRIMARY KEY (thread_id, number));
+ALTER TABLE lg_context_items ALTER body SET STATISTICS 0;
+CREATE INDEX IF NOT EXISTS lg_context_keys
+    ON lg_context_items (thread_id, key) WHERE key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS lg_context_derived
+    ON lg_context_items (thread_id, kind) WHERE kind IN ('derived', 'summary');
+CREATE TABLE IF NOT EXISTS lg_context_tasks (
+    kind TEXT, thread_id TEXT, token TEXT, address TEXT, PRIMARY KEY (kind, thread_id, token))
+"""
+TABLES = "lg_context_items, checkpoints, checkpoint_blobs, checkpoint_writes"
+SETUP_LOCK = int.from_bytes(b"lg-ctx")
+
+Statements = list[tuple[str, Any]]
+Send = Callable[[Statements], list[Any]]
+
+
+class Cursor:
+    """Holds statements back until a result is needed, and then sends them in one round trip."""
+
+    def __init__(self, send: Send) -> None:
+        self.send = send
+        self.queue: Statements = []
+
+    def execute(self, sql: str, params: Any = None) -> "Cursor":
+        self.queue.append((sql, params or None))
+        return self
+
+    def executemany(self, sql: str, rows: Sequence[Any]) -> None:
+        self.queue += [(sql, params) for params in rows]
+
+    def fetchall(self) -> list[Any]:
+        queue, self.queue = self.queue, []
+        return self.send(queue)
+
+    def fetchone(self) -> Any:
+        return next(iter(self), None)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.fetchall())
+
+
+class BoundSaver(PostgresSaver):
+    # Set-up is one transaction, so that workers can start at once.
+    MIGRATIONS = [sql.replace(" CONCURRENTLY", "") for sql in PostgresSaver.MIGRATIONS]  # noqa: RUF012
+
+    def __init__(self, cursor: Cursor) -> None:
+        self.bound, self.pipe = cursor, None
+
+    def _cursor(self, *, pipeline: bool = False) -> Any:
+        return nullcontext(self.bound)
+
+
+class PostgresTransaction(Transaction):
+    WRITES, BLOB, BODY, RUN_ID = "checkpoint_writes", "blob", "body", "metadata ->> 'run_id'"
+    saver: BoundSaver
+
+    def __init__(self, cursor: Cursor, write: bool) -> None:
+        self.cursor, self.write, self.saver = cursor, write, BoundSaver(cursor)
+
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        return [tuple(row.values()) for row in self.cursor.execute(sql.replace("?", "%s"), params)]
+
+    def run(self, sql: str, *params: Sequence[Any]) -> None:
+        self.cursor.executemany(sql.replace("?", "%s"), params)
+
+    def where(self, config: Any, filter: Any, before: Any) -> tuple[str, Sequence[Any]]:
+        return self.saver._search_where(config, filter, before)
+
+    def state(self, thread_id: str) -> str | None:
+        if self.write:
+            self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 1))", [thread_id])
+        return super().state(thread_id)
+
+    def delete(self, addresses: Collection[Address]) -> None:
+        super().delete(addresses)
+        where = f"thread_id = ? AND checkpoint_ns = ? AND channel = '{CHANNEL}' AND version = ?"
+        self.run(f"DELETE FROM checkpoint_blobs WHERE {where}", *addresses)
+
+    def drop_blobs(self, thread_id: str, *, ours: bool) -> None:
+        where = f"thread_id = ? AND (channel = '{CHANNEL}') = ?"
+        self.run(f"DELETE FROM checkpoint_blobs WHERE {where}", (thread_id, ours))
+
+
+class Postgres(Database):
+    def __init__(self, saver: Any) -> None:
+        self.owner = saver
+        # Not the loop's own executor: a pool needs that one to look up its host.
+        self.workers = ThreadPoolExecutor(getattr(saver.conn, "max_size", 1), "lg-context")
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple[Any, Send]]:
+        source = self.owner.conn
+        single = isinstance(source, Connection)
+        with self.owner.lock if single else source.connection() as pooled:
+            conn = source if single else pooled
+            yield conn, partial(send, conn)
+
+    def setup(self) -> None:
+        with self.transaction(write=True) as tx:
+            if tx.rows("SELECT to_regclass('lg_context_tasks')::text")[0][0] is None:
+                tx.run("SELECT pg_advisory_xact_lock(?)", [SETUP_LOCK])
+                tx.saver.setup()
+                for statement in SCHEMA.split(";"):
+                    tx.run(statement, ())
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[PostgresTransaction]:
+        with self.connect() as (conn, send):
+            if conn.info.transaction_status == TransactionStatus.INTRANS:
+                raise RuntimeError(
+                    "The checkpointer's Postgres connection is inside another transaction. "
+                    "Give it a connection or a pool of its own, with autocommit=True."
+                )
+            # A writer must see all that was committed before it got the thread's lock.
+            level = "READ COMMITTED" if write else "REPEATABLE READ"
+            begin = "BEGIN" if conn.autocommit else "SET TRANSACTION"
+            cursor = Cursor(send).execute(f"{begin} ISOLATION LEVEL {level}")
+            try:
+                yield PostgresTransaction(cursor, write)
+                cursor.execute("COMMIT").fetchall()
+            finally:
+                if not conn.closed and conn.info.transaction_status != TransactionStatus.IDLE:
+                    send([("ROLLBACK", None)])
+
+    def rebuild(self) -> None:
+        with self.connect() as (conn, send):
+            if not conn.autocommit:
+                raise RuntimeError("VACUUM needs a Postgres connection with autocommit=True.")
+            send([(f"VACUUM (FULL, ANALYZE) {TABLES}", None)])
+
+    async def acall(self, work: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        done = loop.run_in_executor(self.workers, copy_context().run, work)
+        try:
+            return await asyncio.shield(done)
+        except asyncio.CancelledError:
+            await asyncio.wait([done])  # The worker may need this loop to end its transaction.
+            raise
+
+
+class AsyncPostgres(Postgres):
+    """The work runs in a thread, and hands its round trips to the saver's event loop."""
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.owner.loop).result()
+
+    def call(self, work: Callable[[], T]) -> T:
+        refuse_on_loop(self.owner.loop)
+        return work()
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple[Any, Send]]:
+        source, stack = self.owner.conn, AsyncExitStack()
+        single = isinstance(source, AsyncConnection)
+        guard = self.owner.lock if single else source.connection()
+        pooled = self.wait(stack.enter_async_context(guard))
+        conn = source if single else pooled
+        try:
+            yield conn, lambda statements: self.wait(asend(conn, statements))
+        finally:
+            self.wait(stack.aclose())
+
+
+def needs_pipeline(conn: Any, statements: Statements) -> bool:
+    return len(statements) > 1 or bool(conn.pgconn.pipeline_status)
+
+
+def send(conn: Any, statements: Statements) -> list[Any]:
+    """Execute the statements, and return the rows of the last."""
+    cursor = conn.cursor(binary=True, row_factory=dict_row)
+    with conn.pipeline() if needs_pipeline(conn, statements) else nullcontext():
+        for sql, params in statements[:-1]:
+            conn.execute(sql, params)
+        cursor.execute(*statements[-1])
+    return cursor.fetchall() if cursor.pgresult.ntuples else []
+
+
+async def asend(conn: Any, statements: Statements) -> list[Any]:
+    cursor = conn.cursor(binary=True, row_factory=dict_row)
+    async with conn.pipeline() if needs_pipeline(conn, statements) else nullcontext():
+        for sql, params in statements[:-1]:
+            await conn.execute(sql, params)
+        await cursor.execute(*statements[-1])
+    return await cursor.fetchall() if cursor.pgresult.ntuples else []

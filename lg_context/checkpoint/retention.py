@@ -1,0 +1,135 @@
+"""Deleting checkpoints, and the items that nothing refers to any more."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from langgraph.checkpoint.base import CheckpointTuple
+
+from lg_context.checkpoint import format as fmt
+from lg_context.checkpoint.database import Address
+from lg_context.checkpoint.format import Manifest, Ref, Written
+from lg_context.checkpoint.items import MESSAGES
+from lg_context.checkpoint.thread import Thread
+
+History = dict[Address, tuple[CheckpointTuple, Manifest]]
+
+
+def history(thread: Thread) -> History:
+    """A converted thread's checkpoints, newest first."""
+    found = {
+        Address.of(saved.config): (saved, manifest)
+        for saved in thread.tx.saver.list(thread.config)
+        if (manifest := fmt.manifest_of(saved))
+    }
+    return dict(sorted(found.items(), key=lambda entry: entry[0].id, reverse=True))
+
+
+def written_at(saved: CheckpointTuple) -> datetime:
+    manifest = fmt.manifest_of(saved)
+    return datetime.fromisoformat((manifest.checkpoint if manifest else saved.checkpoint)["ts"])
+
+
+def survey(
+    thread: Thread, keep_last: int | None, cutoff: datetime | None
+) -> tuple[int, bool, bool]:
+    """How many checkpoints a thread has, whether some may be outdated, and whether all are."""
+    addresses = thread.tx.find(thread.config)
+    ends = [thread.get(at.ns, at.id) for at in addresses[:1] + addresses[-1:]] if cutoff else []
+    old = [written_at(saved) < cutoff for saved in ends if saved and cutoff]
+    count = len(addresses)
+    return count, any(old) or count > (keep_last or count), bool(old) and all(old)
+
+
+def outdated(saved: History, keep_last: int | None, cutoff: datetime | None) -> set[Address]:
+    """Each namespace keeps its newest checkpoints, and a subgraph call goes with its caller's."""
+    kept: dict[str, list[Address]] = {}
+    for at, (checkpoint, _) in saved.items():
+        newer = kept.setdefault(at.ns, [])
+        within = len(newer) < (keep_last or len(saved))
+        if not newer or (within and (cutoff is None or written_at(checkpoint) >= cutoff)):
+            newer.append(at)
+    oldest_root = kept[""][-1].id if "" in kept else ""
+    keep = set()
+    for ns, addresses in kept.items():
+        caller = (saved[addresses[0]][0].metadata.get("parents") or {}).get("")
+        if not (":" in ns and caller and caller < oldest_root):
+            keep.update(addresses)
+    return saved.keys() - keep - replayed(saved, keep)
+
+
+def replayed(saved: History, kept: Collection[Address]) -> set[Address]:
+    """The ancestors from which these checkpoints rebuild their DeltaChannels."""
+    needed: set[tuple[Address, str]] = set()
+    for start in kept:
+        for channel in saved[start][1].deltas:
+            at = Address.parent_of(saved[start][0])
+            while at in saved and (at, channel) not in needed:
+                needed.add((at, channel))
+                if channel in saved[at][1].values:
+                    break
+                at = Address.parent_of(saved[at][0])
+    return {at for at, _ in needed}
+
+
+def prune(
+    thread: Thread,
+    keep_last: int | None,
+    cutoff: datetime | None = None,
+    *,
+    thorough: bool = True,
+    dry_run: bool = False,
+) -> int:
+    saved = history(thread)
+    doomed = outdated(saved, keep_last, cutoff)
+    if not dry_run and (doomed or thorough):
+        delete(thread, saved, doomed, thorough=thorough)
+    return len(doomed)
+
+
+def delete_runs(thread: Thread, doomed: set[Address]) -> None:
+    saved = history(thread)
+    if doomed & replayed(saved, saved.keys() - doomed):
+        raise ValueError(
+            f"Later checkpoints of thread {thread.id!r} rebuild a DeltaChannel from these runs. "
+            "Delete the later runs too, or use purge() for the runs' messages."
+        )
+    delete(thread, saved, doomed, thorough=True)
+
+
+def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bool) -> None:
+    """`thorough` looks at all the thread's items, and not just at those of these checkpoints."""
+    oldest = {at.ns: at.id for at in saved if at not in doomed}
+    refs: dict[Address, list[Ref]] = {at: manifest.refs() for at, (_, manifest) in saved.items()}
+    for write in thread.tx.writes(thread.id):
+        at = Address(thread.id, write.ns, write.checkpoint_id)
+        if isinstance(value := thread.gate.loads_typed((write.type, write.blob)), Written):
+            refs.setdefault(at, []).append(value.ref)
+    # A write can arrive after its checkpoint was pruned.
+    doomed = doomed | {at for at in refs if at not in saved and at.id < oldest.get(at.ns, "")}
+    thread.tx.delete(doomed)
+    for at in doomed:
+        thread.cache.manifests.pop((at.ns, at.id), None)
+    used = fmt.numbers_in(ref for at in refs.keys() - doomed for ref in refs[at])
+    if thorough:
+        items = thread.select("shape IS NULL")
+    else:
+        items = thread.load(
+            list(fmt.numbers_in(r for at in doomed for r in refs.get(at, ())) - used)
+        )
+    garbage = [item for item in items if item.number not in used and item.shape is None]
+    thread.delete(garbage)
+    if keys := {item.key or "" for item in garbage if item.kind in MESSAGES}:
+        thread.note_erasure(keys - {i.key for i in thread.with_keys(keys) if i.is_live_message})
+    elif garbage and thorough:
+        thread.note_erasure()
+
+
+def delete_thread(thread: Thread) -> None:
+    tx = thread.tx
+    thread.rewritten = not thread.state.converted and bool(tx.find(thread.config, limit=1))
+    tx.wipe("thread_id = ?", [thread.id])
+    for table in ("lg_context_items", "lg_context_threads"):
+        tx.run(f"DELETE FROM {table} WHERE thread_id = ?", [thread.id])
+    tx.saver.delete_thread(thread.id)
+    thread.deleted = True
+    thread.note_erasure()

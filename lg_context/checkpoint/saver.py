@@ -1,0 +1,294 @@
+"""The public checkpointer: checks its arguments, and runs the store's operations, sync or async."""
+
+import copy
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from datetime import UTC, datetime, timedelta
+from functools import partial, wraps
+from importlib import import_module
+from inspect import unwrap
+from typing import Any, Concatenate, ParamSpec
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.memory import InMemorySaver
+
+from lg_context.checkpoint.database import Address, Database, T
+from lg_context.checkpoint.erasure import Receipt
+from lg_context.checkpoint.memory import Memory
+from lg_context.checkpoint.recording import Options
+from lg_context.checkpoint.redaction import check_text
+from lg_context.checkpoint.sqlite import AsyncSqlite, Sqlite
+from lg_context.checkpoint.store import Store
+from lg_context.checkpoint.writer import refuse_transcript
+
+P = ParamSpec("P")
+
+
+def database_for(saver: Any) -> Database:
+    if isinstance(saver, InMemorySaver):
+        return Memory.of(saver)
+    # We work on the saver's tables, so a subclass that stores things its own way is not covered.
+    owners = {
+        getattr(getattr(type(saver), prefix + name, None), "__module__", "")
+        for name in ("get_tuple", "put", "put_writes")
+        for prefix in ("", "a")
+    } - {"langgraph.checkpoint.base"}
+    match list(owners):
+        case ["langgraph.checkpoint.sqlite"]:
+            return Sqlite(saver.conn, saver.lock)
+        case ["langgraph.checkpoint.sqlite.aio"]:
+            return AsyncSqlite(saver)
+        case ["langgraph.checkpoint.postgres" | "langgraph.checkpoint.postgres.aio" as module]:
+            postgres = import_module("lg_context.checkpoint.postgres")
+            cls = postgres.AsyncPostgres if module.endswith("aio") else postgres.Postgres
+            return cls(saver)  # type: ignore[no-any-return]
+    raise TypeError(
+        f"PurgingCheckpointer cannot erase from {type(saver).__name__}. Pass an InMemorySaver, "
+        "SqliteSaver, AsyncSqliteSaver, PostgresSaver or AsyncPostgresSaver. If yours came from "
+        "from_conn_string(), enter it first, in a `with` statement."
+    )
+
+
+def operation(
+    method: Callable[Concatenate["PurgingCheckpointer", P], T],
+) -> Callable[Concatenate["PurgingCheckpointer", P], T]:
+    """Run a blocking method where the database allows it."""
+
+    @wraps(method)
+    def blocking(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.store.database.call(partial(method, self, *args, **kwargs))
+
+    return blocking
+
+
+def off_loop(
+    blocking: Callable[Concatenate["PurgingCheckpointer", P], T],
+) -> Callable[Concatenate["PurgingCheckpointer", P], Coroutine[Any, Any, T]]:
+    """The async form of an `operation`."""
+    method: Callable[..., T] = unwrap(blocking)
+
+    @wraps(method)
+    async def waiting(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.store.database.acall(partial(method, self, *args, **kwargs))
+
+    return waiting
+
+
+def listed(name: str, values: Iterable[Any]) -> list[str]:
+    if isinstance(values, str | bytes):
+        raise TypeError(f"{name} must be a list, not a single string.")
+    return list(dict.fromkeys(map(str, values)))
+
+
+def check_keep_last(keep_last: int | None) -> None:
+    if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
+        raise ValueError(f"keep_last must be a whole number of at least 1, not {keep_last!r}.")
+
+
+class PurgingCheckpointer(BaseCheckpointSaver[Any]):
+    """Wraps a saver so that a removed message is erased from all of a thread's history.
+
+    Args:
+        saver: An in-memory, SQLite or Postgres saver, sync or async. Its serializer is used.
+        channels: Channels to watch besides `messages` and those that get a RemoveMessage.
+        erase_removed: If false, removed messages stay in history, and only `purge` erases.
+        erase_superseded: Whether an edit under the same id replaces the earlier versions too.
+        keep_last: How many checkpoints a thread keeps. By default, all.
+        stock_format: Keep writing what a stock saver can read, at its size and a slower erasure.
+        cache_bytes: About how much memory to spend on the threads used last.
+    """
+
+    def __init__(
+        self,
+        saver: BaseCheckpointSaver[Any],
+        *,
+        channels: Iterable[str] = (),
+        erase_removed: bool = True,
+        erase_superseded: bool = False,
+        keep_last: int | None = None,
+        stock_format: bool = False,
+        cache_bytes: int = 128_000_000,
+    ) -> None:
+        check_keep_last(keep_last)
+        if type(cache_bytes) is not int or cache_bytes < 0:
+            raise ValueError(f"cache_bytes must be a number of bytes, not {cache_bytes!r}.")
+        watched = ("messages", *listed("channels", channels))
+        options = Options(watched, erase_removed, erase_superseded, keep_last, stock_format)
+        self.store = Store(database_for(saver), saver.serde, options, cache_bytes)
+        self.saver = saver
+        super().__init__(serde=saver.serde)
+
+    @operation
+    def purge(
+        self,
+        thread_id: str,
+        *,
+        message_ids: Iterable[str] | None = None,
+        text: str | None = None,
+        drop_summaries: bool = False,
+        dry_run: bool = False,
+    ) -> Receipt:
+        """Erase messages from a thread's whole history, or redact a text wherever it holds it.
+
+        Raises:
+            SummarizedError: A `persist=True` summary replaced one of the messages, and
+                `drop_summaries` does not agree to lose it.
+            IncompleteErasureError: The text may be left in the files for now.
+        """
+        if (message_ids is None) == (text is None):
+            raise TypeError("Pass either message_ids or text.")
+        ids = listed("message_ids", () if message_ids is None else message_ids)
+        if text is not None:
+            check_text(text)
+        elif not ids or not all(ids):
+            raise ValueError("message_ids is empty, or holds an empty id.")
+        return self.store.purge(str(thread_id), ids, text, drop_summaries, dry_run)
+
+    @operation
+    def prune(
+        self, thread_ids: Sequence[str], *, strategy: str = "keep_latest", keep_last: int = 1
+    ) -> None:
+        """Keep only the last checkpoints of these threads, or with `"delete"` none."""
+        ids = listed("thread_ids", thread_ids)
+        check_keep_last(keep_last)
+        if strategy == "keep_latest":
+            self.store.prune(ids, keep_last, None, dry_run=False)
+        elif strategy in ("delete", "delete_all"):  # The second is LangGraph Server's name.
+            self.store.delete_threads(ids)
+        else:
+            raise ValueError(f'strategy must be "keep_latest" or "delete", not {strategy!r}.')
+
+    @operation
+    def expire(self, max_age: timedelta, *, dry_run: bool = False) -> int:
+        """Delete older checkpoints, and threads that have no newer one. Return how many."""
+        if not isinstance(max_age, timedelta) or max_age < timedelta(0):
+            raise ValueError(f"max_age must be a timedelta that is not negative, not {max_age!r}.")
+        return self.store.prune(self.store.threads(), None, datetime.now(UTC) - max_age, dry_run)
+
+    @operation
+    def delete_thread(self, thread_id: str) -> None:
+        self.store.delete_threads([str(thread_id)])
+
+    @operation
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self.store.delete_for_runs(listed("run_ids", run_ids))
+
+    @operation
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self.store.copy_thread(str(source_thread_id), str(target_thread_id))
+
+    @operation
+    def vacuum(self) -> None:
+        """Give back the space of what was erased, and finish any unfinished erasure."""
+        self.store.vacuum()
+
+    @operation
+    def setup(self) -> None:
+        """Create the tables. The first use does this by itself."""
+        self.store.setup()
+
+    @operation
+    def link(self, thread_id: str, address: str) -> None:
+        """Pass the thread's erasures on to the `provenance.Holder` at this address."""
+        self.store.link(str(thread_id), address)
+
+    @operation
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self.store.get_tuple(Address.of(config))
+
+    @operation
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self.store.put(config, checkpoint, metadata, new_versions)
+
+    @operation
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self.store.put_writes(Address.of(config), writes, task_id, task_path)
+
+    @operation
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self.store.delta_history(Address.of(config), channels)
+
+    apurge = off_loop(purge)
+    aprune = off_loop(prune)
+    aexpire = off_loop(expire)
+    adelete_thread = off_loop(delete_thread)
+    adelete_for_runs = off_loop(delete_for_runs)
+    acopy_thread = off_loop(copy_thread)
+    avacuum = off_loop(vacuum)
+    asetup = off_loop(setup)
+    alink = off_loop(link)
+    aget_tuple = off_loop(get_tuple)
+    aput = off_loop(put)
+    aput_writes = off_loop(put_writes)
+    aget_delta_channel_history = off_loop(get_delta_channel_history)
+
+    # Each checkpoint is read when it is asked for, so no lock is held while the caller works.
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        for at in self.store.database.call(partial(self.store.find, config, filter, before, limit)):
+            if saved := self.get_tuple(at.config):
+                yield saved
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        find = partial(self.store.find, config, filter, before, limit)
+        for at in await self.store.database.acall(find):
+            if saved := await self.aget_tuple(at.config):
+                yield saved
+
+    def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        refuse_transcript(ref)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        refuse_transcript(ref)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.saver.get_next_version(current, channel)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> "PurgingCheckpointer":
+        twin = copy.copy(self)
+        twin.serde = super().with_allowlist(extra_allowlist).serde
+        twin.store = self.store.with_serde(twin.serde)
+        return self if twin.serde is self.serde else twin

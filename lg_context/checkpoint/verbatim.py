@@ -1,0 +1,121 @@
+"""A serializer for rewriting stored values exactly, without the application's classes.
+
+LangGraph's own turns an object whose class it cannot or may not import into a plain dict, and
+writing that back would change the user's state for good.
+"""
+
+from functools import cache, lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import ormsgpack
+from langchain_core import messages as stock
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde import jsonplus
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Send
+
+from lg_context.checkpoint.messages import CLASSES, is_message
+
+NO_TEXT = {"uuid", "datetime", "zoneinfo"}
+WITH_FIELDS = (jsonplus.EXT_CONSTRUCTOR_KW_ARGS, jsonplus.EXT_PYDANTIC_V1, jsonplus.EXT_PYDANTIC_V2)
+SAFE = JsonPlusSerializer(allowed_msgpack_modules=None)
+
+
+class Opaque(SimpleNamespace):
+    """An object of a class that stays unloaded, with its fields or its one `argument`."""
+
+    _code: int
+    _header: tuple[Any, ...]
+    _has_fields: bool
+
+
+@cache
+def opaque_class(code: int, header: tuple[Any, ...], has_fields: bool) -> type[Opaque]:
+    return type(header[1], (Opaque,), {"_code": code, "_header": header, "_has_fields": has_fields})
+
+
+@cache
+def message_class(module: str, name: str, type_: str) -> type[BaseMessage]:
+    """A namesake of the application's own message class."""
+    return type(name, (CLASSES.get(type_, BaseMessage),), {"__module__": module})
+
+
+class Verbatim:
+    def __init__(self, serde: SerializerProtocol) -> None:
+        self.serde = serde
+        # Stock checkpoints repeat each message many times.
+        self.message = lru_cache(maxsize=20_000)(self.revive)
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        if obj is None or isinstance(obj, bytes | bytearray):
+            return self.serde.dumps_typed(obj)
+        try:
+            return "msgpack", self.pack(obj)
+        except ormsgpack.MsgpackEncodeError:
+            return self.serde.dumps_typed(obj)  # It came from a pickle.
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return self.unpack(data[1]) if data[0] == "msgpack" else self.serde.loads_typed(data)
+
+    def pack(self, obj: Any) -> bytes:
+        return ormsgpack.packb(obj, default=self.extend, option=jsonplus._option)
+
+    def unpack(self, data: bytes) -> Any:
+        return ormsgpack.unpackb(data, ext_hook=self.hook, option=ormsgpack.OPT_NON_STR_KEYS)
+
+    def hook(self, code: int, data: bytes) -> Any:
+        is_stock_message = b"langchain_core.messages." in data[:27]
+        return self.message(code, data) if is_stock_message else self.revive(code, data)
+
+    def revive(self, code: int, data: bytes) -> Any:
+        if code == jsonplus.EXT_DELTA_SNAPSHOT:
+            return _DeltaSnapshot(self.unpack(data))
+        if code == jsonplus.EXT_TRANSCRIPT_REF:
+            return SAFE._unpack_ext_hook(code, data)
+        if code > jsonplus.EXT_PYDANTIC_V2:
+            return ormsgpack.Ext(code, data)
+        module, name, payload, *rest = self.unpack(data)
+        if module in NO_TEXT:
+            return ormsgpack.Ext(code, data)
+        if (module, name) == ("langgraph.types", "Send"):
+            send = Send(payload[0], payload[1])
+            send.timeout = payload[2] if len(payload) > 2 else None
+            return send
+        has_fields = code in WITH_FIELDS
+        if has_fields and "additional_kwargs" in payload and "content" in payload:
+            return self.revive_message(module, name, payload)
+        cls = opaque_class(code, (module, name, *rest), has_fields)
+        return cls(**payload) if has_fields else cls(argument=payload)
+
+    @staticmethod
+    def revive_message(module: str, name: str, fields: dict[str, Any]) -> BaseMessage:
+        known = getattr(stock, name, None) if module.startswith(stock.__name__) else None
+        cls = known or message_class(module, name, fields["type"] if is_message(fields) else "")
+        return cls.model_construct(**fields)
+
+    def extend(self, obj: Any) -> Any:
+        if isinstance(obj, Opaque):
+            module, name, *rest = obj._header
+            payload = vars(obj) if obj._has_fields else obj.argument
+            return ormsgpack.Ext(obj._code, self.pack([module, name, payload, *rest]))
+        if isinstance(obj, BaseMessage):
+            cls, fields = type(obj), {**vars(obj), **(obj.model_extra or {})}
+            packed = self.pack([cls.__module__, cls.__name__, fields, "model_validate_json"])
+            return ormsgpack.Ext(jsonplus.EXT_PYDANTIC_V2, packed)
+        if isinstance(obj, _DeltaSnapshot):
+            return ormsgpack.Ext(jsonplus.EXT_DELTA_SNAPSHOT, self.pack(obj.value))
+        if isinstance(obj, Send):
+            args = [obj.node, obj.arg, *([] if obj.timeout is None else [obj.timeout])]
+            packed = self.pack(["langgraph.types", "Send", args])
+            return ormsgpack.Ext(jsonplus.EXT_CONSTRUCTOR_POS_ARGS, packed)
+        return jsonplus._msgpack_default(obj)
+
+
+def verbatim(serde: SerializerProtocol) -> SerializerProtocol:
+    if type(serde) is EncryptedSerializer:
+        return EncryptedSerializer(serde.cipher, verbatim(serde.serde))
+    return Verbatim(serde) if type(serde) is JsonPlusSerializer else serde

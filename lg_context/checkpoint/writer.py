@@ -1,0 +1,206 @@
+"""Turning values into references, and storing only the items that are new."""
+
+from collections.abc import Hashable, Sequence
+from itertools import compress, count
+from operator import ne
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
+
+from lg_context.checkpoint import format as fmt
+from lg_context.checkpoint import messages as msg
+from lg_context.checkpoint.format import Ref, Runs
+from lg_context.checkpoint.guard import Guard
+from lg_context.checkpoint.items import (
+    DERIVED,
+    DICTS,
+    MESSAGE,
+    OBJECTS,
+    OTHERS,
+    RECENT,
+    REMOVAL,
+    SUMMARY,
+    VALUE,
+    Item,
+    Listing,
+    remember,
+)
+from lg_context.checkpoint.thread import Thread
+from lg_context.checkpoint.tree import ATOMS, check_depth, equal, parts, with_parts
+from lg_context.provenance import Derived, is_derived
+
+START = "__start__"
+NOTHING = Listing([], [], [], True)
+
+
+def refuse_transcript(value: Any) -> None:
+    if isinstance(value, _TranscriptRef | _TranscriptWrite):
+        raise TypeError(
+            "PurgingCheckpointer cannot erase from a TranscriptChannel. Use add_messages or a "
+            "DeltaChannel: each message is still stored only once."
+        )
+
+
+class Writer:
+    """Encodes the values of one checkpoint, or of one task's writes."""
+
+    def __init__(self, thread: Thread, watched: Sequence[str], guard: Guard) -> None:
+        self.thread, self.watched, self.guard = thread, watched, guard
+
+    def encode(
+        self,
+        channel: str,
+        value: Any,
+        before: Ref = None,
+        *,
+        unchanged: bool = False,
+        is_write: bool = False,
+    ) -> Ref:
+        """`before` is the parent's reference, and `unchanged` whether its version is the same."""
+        if value is None or isinstance(value, bool):
+            return value
+        if type(value) is list and not value:
+            return ["list", [[]]]
+        refuse_transcript(value)
+        head = fmt.head_of(before)
+        previous = self.thread.load([head])[0] if unchanged and head else None
+        if previous and not fmt.holes_of(before) and equal(previous.value, value):
+            return before
+        self.before = fmt.holes_of(before)
+        self.is_update = channel == START or (is_write and not channel.startswith("__"))
+        self.places: list[list[Any]] = []
+        self.holes: list[Runs] = []
+        template = self.hollow(value, [])
+        if self.places and not self.places[0][0]:
+            return [self.places[0][1], self.holes]
+        if len(self.holes) != len(self.before):
+            previous = None
+        stored = [template, self.places] if self.holes else template
+        return [self.value(channel, stored, previous).number, self.holes]
+
+    def hollow(self, value: Any, path: list[Any]) -> Any:
+        """`value` with its messages and derived records taken out, into `holes`."""
+        check_depth(len(path))
+        if type(value) in (list, tuple) and value:
+            kinds = set(map(type, value))
+            if kinds <= ATOMS:
+                return value
+            if all(issubclass(k, BaseMessage) for k in kinds) or all(map(msg.is_message, value)):
+                form, values = msg.from_dicts(value) if self.is_update else ("list", value)
+                self.cut(path, form, self.messages(list(values)))
+                return []
+        elif msg.is_message(value):
+            return self.cut(path, "one", self.messages([value]))
+        elif is_derived(value) and value.get("text") is not None:
+            return self.cut(path, "one", [self.derived(value).number, 1])
+        changes = {}
+        for key, part in list(parts(value).items()):
+            if type(part) not in ATOMS and (new := self.hollow(part, [*path, key])) is not part:
+                changes[key] = new
+        return with_parts(value, changes)
+
+    def cut(self, path: list[Any], form: str, runs: Runs) -> Any:
+        self.places.append([path, form])
+        self.holes.append(runs)
+
+    def value(self, channel: str, value: Any, previous: Item | None) -> Item:
+        thread = self.thread
+        if previous and (equal(previous.value, value) or self.guard.keeps(previous)):
+            return previous
+        body = thread.dumps(self.guard.redact(value))
+        for known in (previous, thread.cache.last_values.get(channel)):
+            if known and known.body == body:
+                return known
+        may_copy_messages = channel.startswith("__") or channel in self.watched
+        item = thread.add(OTHERS, VALUE, "" if may_copy_messages else None, body)
+        remember(thread.cache.last_values, channel, item, 32)
+        return item
+
+    def derived(self, record: Derived) -> Item:
+        thread, key = self.thread, msg.key_for(record["lg_context_derived"])
+        for item in thread.cache.versions.get(key) or thread.with_keys([key]):
+            if item.kind == DERIVED:
+                return thread.load([item.number])[0]
+        body = None if self.guard.outdates(record) else thread.dumps(record)
+        return thread.add(OTHERS, DERIVED, key, body)
+
+    def messages(self, values: list[Any]) -> Runs:
+        """Compare with the list stored last, in one pass in C, and look only at what differs."""
+        thread, position = self.thread, len(self.holes)
+        parent = thread.listing(self.before[position]) if position < len(self.before) else None
+        base = parent or next(reversed(thread.cache.listings.values()), NOTHING)
+        shared = min(len(values), len(base.items))
+        try:
+            states = map(msg.state_of, values) if isinstance(values[0], BaseMessage) else values
+            changed = list(compress(count(), map(ne, states, base.states)))
+        except (AttributeError, ValueError, TypeError, RuntimeError):  # Mixed forms, or arrays.
+            changed = list(range(shared))
+        if not changed and len(values) == len(base.items):
+            return base.runs
+        items: list[Any] = base.items[:shared] + [None] * (len(values) - shared)
+        self.resolve(values, items, [*changed, *range(shared, len(values))], parent or NOTHING)
+        if changed or shared < len(base.items):
+            base, shared = NOTHING, 0
+        added = items[shared:]
+        runs = fmt.compress((item.number for item in added), base.runs)
+        whole = base.whole and all(item.shape is None for item in added)
+        thread.note_listing(Listing(runs, items, base.states + [i.state for i in added], whole))
+        return runs
+
+    def resolve(
+        self, values: list[Any], items: list[Any], positions: list[int], parent: Listing
+    ) -> None:
+        """Find or make the item of each of these positions."""
+        for at in positions:
+            items[at] = self.cached(values[at])
+        unknown = [at for at in positions if items[at] is None]
+        stored: dict[str | None, list[Item]] = {}
+        for item in self.thread.with_keys({key_of(values[at]) for at in unknown} - {""}):
+            stored.setdefault(item.key, []).append(item)
+        for at in unknown:
+            value = values[at]
+            kinds = (REMOVAL,) if kind_of(value) == REMOVAL else (MESSAGE, SUMMARY)
+            versions = stored.get(key_of(value), [])
+            live = [item for item in versions if item.shape is None and item.kind in kinds]
+            live = self.thread.loaded(live[-RECENT:])
+            items[at] = (
+                self.cached(value)
+                or self.guard.erased_version(value, versions, parent, items, at)
+                or self.store(value, live or parent.items[at : at + 1])
+            )
+
+    def cached(self, value: Any) -> Item | None:
+        state = msg.state_of(value) if isinstance(value, BaseMessage) else value
+        return next((item for item in self.versions(value) if equal(item.state, state)), None)
+
+    def versions(self, value: Any) -> list[Item]:
+        identity: Hashable = key_of(value) or msg.gist(value)
+        return self.thread.cache.versions.get(identity, [])[: -2 * RECENT : -1]
+
+    def store(self, value: Any, earlier: list[Item]) -> Item:
+        thread = self.thread
+        value = self.guard.redact(value, earlier)
+        body = thread.dumps(value)
+        if versions := self.versions(value):
+            # What does not survive serialization as it is, such as a tuple, differs only here.
+            same = (item for item in versions if item.body == body)
+            if known := next(same, None) or self.cached(thread.loads(body)):
+                return known
+        kind = kind_of(value)
+        if kind != REMOVAL and (newer := self.guard.superseding(key_of(value), earlier)):
+            return newer
+        lane = OTHERS if kind == REMOVAL else DICTS if isinstance(value, dict) else OBJECTS
+        return thread.add(lane, kind, key_of(value), body)
+
+
+def key_of(message: Any) -> str:
+    """A message's id. That of an untouched stand-in is the id of the message it stands in for."""
+    key = msg.key_for(msg.field(message, "id"))
+    return key.removeprefix(msg.STAND_IN) if msg.is_stand_in(message) else key
+
+
+def kind_of(message: Any) -> str:
+    if msg.type_of(message) == "remove":
+        return REMOVAL
+    return SUMMARY if msg.replaced(message) else MESSAGE
