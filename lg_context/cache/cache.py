@@ -1,0 +1,229 @@
+"""`ResponseCache`: the options, and the way of a lookup through the layers."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from langchain_core.embeddings import Embeddings
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from lg_context import provenance
+from lg_context.cache.digests import digest
+from lg_context.cache.keys import Keys
+from lg_context.cache.postgres import PostgresStore
+from lg_context.cache.records import CacheEntry, CacheStats, Entry, Hit, Key, Origin, Place
+from lg_context.cache.replies import stable_content, to_store
+from lg_context.cache.scope import NO_USER, Scope, user_of
+from lg_context.cache.sqlite import MEMORY, SqliteStore
+from lg_context.cache.store import Store
+from lg_context.flow import Flow, blocking
+from lg_context.models import Model, load_model
+
+if TYPE_CHECKING:
+    from lg_context.cache.semantic import SemanticLayer
+
+MAX_ENTRY_BYTES = 1_000_000
+_POSTGRES = ("postgres://", "postgresql://")
+
+
+class Miss(NamedTuple):
+    """What a lookup knows that storing the reply will need. It holds no text."""
+
+    key: Key
+    time: float
+    place: Place | None = None
+    error: str | None = None
+    """The kind of error that kept the semantic layer from answering."""
+
+
+class ResponseCache:
+    """Replies kept in SQLite or Postgres, for the `CacheLookup` and `CacheStore` nodes.
+
+    Args:
+        path: A SQLite file, `":memory:"` or a `postgresql://` URL. It is opened on first use.
+        embeddings: Turns on the semantic layer, which answers reworded questions.
+        shared: Whether any user's entry may answer any other user.
+        scope: A function from a run's config to its user or tenant.
+        ttl: How long an entry is served, in seconds or as a `timedelta`. `None` is for ever.
+        max_entries: Past this many, the entries used least and longest ago are evicted.
+        turns: Key on system messages and the last N turns only. 1 is the question alone.
+        threshold: Serve the nearest question at this cosine or above, with no other check.
+        verifier: A chat model that decides near misses.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        embeddings: Embeddings | None = None,
+        shared: bool = False,
+        *,
+        scope: Scope | None = None,
+        ttl: float | timedelta | None = timedelta(days=7),
+        max_entries: int = 100_000,
+        turns: int | None = None,
+        threshold: float | None = None,
+        verifier: Model | None = None,
+    ) -> None:
+        path = os.fspath(path)
+        ttl = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+        postgres = path.startswith(_POSTGRES)
+        mistakes = {
+            "path must be a SQLite file or a postgresql:// URL": not postgres
+            and (not path or "://" in path),
+            "embeddings must be LangChain Embeddings, such as LocalEmbeddings()": embeddings
+            is not None
+            and not hasattr(embeddings, "embed_query"),
+            "shared must be True or False": not isinstance(shared, bool),
+            "scope must be a function of the run's config": not (scope is None or callable(scope)),
+            "shared=True ignores users: leave out either it or scope": shared and scope,
+            "ttl must be positive, or None for no expiry": not (ttl is None or ttl > 0),
+            "max_entries must be a whole number from 1": not _is_count(max_entries),
+            "turns must be a whole number from 1": not (turns is None or _is_count(turns)),
+            "threshold must be above 0 and at most 1": not (
+                threshold is None or 0 < threshold <= 1
+            ),
+            "threshold and verifier need embeddings": embeddings is None
+            and (threshold or verifier),
+        }
+        if mistake := next(filter(mistakes.get, mistakes), None):
+            raise ValueError(f"ResponseCache: {mistake}.")
+        self._shared = shared
+        self._scope = scope
+        self._keys = Keys(turns)
+        self._store: Store = (PostgresStore if postgres else SqliteStore)(path, ttl, max_entries)
+        self._semantic: SemanticLayer | None = None
+        if embeddings is not None:
+            from lg_context.cache import semantic  # It imports numpy.
+
+            judge = None if verifier is None else load_model(verifier)
+            self._semantic = semantic.SemanticLayer(self._store, embeddings, threshold, judge)
+        provenance.open_holders[self.address] = self
+
+    def stats(self) -> CacheStats:
+        return CacheStats(**self._store.counters())
+
+    def entries(self, limit: int = 100) -> list[CacheEntry]:
+        """The entries with the most hits, of all users."""
+        return [
+            CacheEntry(
+                entry.id, entry.question, entry.answer, hits, datetime.fromtimestamp(at, UTC)
+            )
+            for entry, hits, at in self._store.most_used(limit)
+        ]
+
+    def invalidate(
+        self, *, entry: int | None = None, text: str | None = None, user: Any = None
+    ) -> int:
+        """Erase and count the entries that have this id, hold this text and are this user's."""
+        if (entry is None and text is None and user is None) or text == "":
+            raise ValueError("Give invalidate() an entry, a text or a user; clear() erases all.")
+        sources = () if user is None else ("server", "caller", "scope")
+        return self._store.invalidate(entry, [digest((by, str(user))) for by in sources], text)
+
+    def clear(self) -> int:
+        """Erase and count all entries."""
+        return self._store.invalidate(None, (), None)
+
+    def close(self) -> None:
+        """Close the connections. Using the cache again opens them again."""
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # For checkpointers: `provenance.Holder`.
+
+    @property
+    def address(self) -> str:
+        return f"cache:{self._store.location}"
+
+    def erase(
+        self,
+        thread_id: str,
+        *,
+        message_ids: Collection[str] | None = None,
+        text: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Erase and count the thread's entries made from these messages or holding this text.
+
+        With neither, erase all of the thread's entries.
+        """
+        self._keys.thread_erased(str(thread_id))
+        return self._store.erase(str(thread_id), message_ids, text, dry_run)
+
+    # For the nodes.
+
+    def user(self, config: RunnableConfig) -> bytes:
+        """The digest of those who share this run's entries."""
+        user = "everyone" if self._shared else user_of(config, self._scope)
+        if user is None and self._semantic is not None:
+            raise ValueError(NO_USER)
+        return digest(user)
+
+    def key(
+        self, setup: bytes, user: bytes, prompt: Sequence[BaseMessage], thread_id: str | None
+    ) -> Key:
+        return self._keys.make(setup, user, prompt, thread_id)
+
+    def lookup(self, key: Key, question: BaseMessage, config: RunnableConfig) -> Flow[Hit | Miss]:
+        miss = Miss(key, time.time())
+        hit: Hit | None = yield blocking(self._exact, key)
+        if hit is not None or self._semantic is None:
+            return hit or miss
+        try:
+            text = stable_content(question)
+            if place := (yield from self._semantic.place(key, text)):
+                miss = miss._replace(place=place)
+                hit = yield from self._semantic.match(place, text, config)
+        except Exception as error:  # The reply can still be stored.
+            miss = miss._replace(error=type(error).__name__)
+        yield blocking(self._store.count, hit)
+        return hit or miss
+
+    def _exact(self, key: Key) -> Hit | None:
+        entry = self._store.find(key)
+        hit = Hit("exact", entry) if entry else None
+        if hit or self._semantic is None:
+            self._store.count(hit)
+        return hit
+
+    def store(
+        self, miss: Miss, question: BaseMessage, reply: BaseMessage, origin: Origin
+    ) -> Flow[dict[str, Any]]:
+        """Store a turn, and return the figures to report: its `entry`, or a `reason`."""
+        place, vectors, figures = miss.place, b"", {}
+        if place and self._semantic:
+            try:
+                vectors = yield from self._semantic.vectors(place, reply.text)
+            except Exception as error:  # The exact layer can still serve it.
+                figures["error"] = type(error).__name__
+        body = Entry.pack(question.text, to_store(reply), vectors)
+        if len(body) > MAX_ENTRY_BYTES:
+            return {"reason": "the turn is too large"}
+        entry = yield blocking(
+            self._store.insert, miss.key, body, origin, place if vectors else None
+        )
+        if entry is None:
+            return {"reason": "it is stored already, or the thread had an erasure"}
+        return {"entry": entry, **figures}
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int) and value >= 1
+
+
+def open_holder(location: str) -> ResponseCache:
+    """The cache at a location that a checkpointer recorded, for erasing from another process."""
+    if not location.startswith((*_POSTGRES, MEMORY)) and not os.path.exists(location):
+        raise FileNotFoundError(
+            f"There is no cache at {location}. If it was moved or is on another machine, "
+            "erase the thread's entries there with ResponseCache(path).erase(thread_id)."
+        )
+    return ResponseCache(location)

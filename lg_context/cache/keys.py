@@ -1,0 +1,99 @@
+"""A prompt's key. A long thread's history is hashed once, and then extended."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from hashlib import sha256
+from operator import attrgetter
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+
+from lg_context import provenance
+from lg_context.cache.digests import digest, encode
+from lg_context.cache.recent import Recent
+from lg_context.cache.records import Key
+from lg_context.cache.replies import is_question, stable_content, stable_extras
+
+_REMEMBERED_BYTES = 64_000_000
+_WORTH_REMEMBERING = 8
+_common_fields = attrgetter("type", "name", "content", "additional_kwargs")
+
+
+def _fields(message: BaseMessage) -> tuple[Any, ...]:
+    """All that a message's part in the key is made from. Comparing it is cheap."""
+    own = message.__dict__.get
+    calls = own("tool_calls"), own("invalid_tool_calls"), own("tool_call_id")
+    return _common_fields(message), calls, own("status"), own("role")
+
+
+class History:
+    """The running hash of a list of messages."""
+
+    def __init__(self) -> None:
+        self.fields: list[tuple[Any, ...]] = []
+        self.hash = sha256()
+        self.size = 0
+        self._calls: dict[str | None, int] = {}
+        self._count = 0
+
+    def add(self, message: BaseMessage) -> None:
+        data = encode([stable_content(message), self.envelope(message)])
+        self.hash.update(data)
+        self.size += len(data) + 500
+
+    def envelope(self, message: BaseMessage) -> list[Any]:
+        """All but the content. Tool calls go by their position, since their ids are random."""
+        kind, details = getattr(message, "role", message.type), []
+        if isinstance(message, AIMessage):
+            kind = "ai"
+            for call in (*message.tool_calls, *message.invalid_tool_calls):
+                self._count += 1
+                self._calls[call["id"]] = self._count
+                details.append([call["name"], call["args"]])
+        elif isinstance(message, ToolMessage):
+            details.append([self._calls.get(message.tool_call_id), message.status])
+        return [kind, message.name, stable_extras(message), details]
+
+
+class Keys:
+    def __init__(self, turns: int | None) -> None:
+        self._turns = turns
+        self._histories: Recent[str, History] = Recent(_REMEMBERED_BYTES)
+        provenance.listeners.add(self)
+
+    def thread_erased(self, thread_id: str) -> None:
+        self._histories.take(thread_id)
+
+    def make(
+        self, setup: bytes, user: bytes, prompt: Sequence[BaseMessage], thread_id: str | None
+    ) -> Key:
+        """The key of a prompt that ends with a question."""
+        *earlier, question = self._narrowed(prompt)
+        history = self._history(earlier, thread_id)
+        context = digest(setup, user, history, History().envelope(question))
+        return Key(digest(context, stable_content(question)), context, user)
+
+    def _narrowed(self, prompt: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        if self._turns is None:
+            return prompt
+        start, left = len(prompt), self._turns
+        while start and left:
+            start -= 1
+            left -= is_question(prompt[start])
+        instructions = [message for message in prompt[:start] if isinstance(message, SystemMessage)]
+        return [*instructions, *prompt[start:]]
+
+    def _history(self, messages: list[BaseMessage], thread_id: str | None) -> bytes:
+        remember = thread_id is not None and len(messages) >= _WORTH_REMEMBERING
+        history = self._histories.take(thread_id or "") if remember else None
+        # Ids would not do here: a message can be edited under its id.
+        if not history or history.fields != list(map(_fields, messages[: len(history.fields)])):
+            history = History()
+        for message in messages[len(history.fields) :]:
+            history.add(message)
+            if remember:
+                history.fields.append(deepcopy(_fields(message)))
+        hashed = history.hash.digest()
+        if remember:
+            self._histories.put(thread_id or "", history, history.size)
+        return hashed

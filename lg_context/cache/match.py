@@ -1,0 +1,113 @@
+"""The match rule: which stored entry, if any, answers a new question. It does no I/O.
+
+A cosine between two questions says little: opposites score higher than paraphrases. What the
+model answered to the nearby questions says more, so each miss makes the next decision better.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lg_context.cache.records import Entry
+from lg_context.cache.space import Scale, Vectors, unpack
+from lg_context.cache.wording import Claims, Wording
+
+NEIGHBOURS = 32
+
+# Distances, on `Scale`'s scale.
+VERY_CLOSE = 0.05
+CLOSE = 0.15
+NEAR = 0.25
+REACH = 0.4
+
+AGREEMENT = 0.55
+"""Two answers are the same if their gists have this cosine."""
+SAME_GIST = 0.9
+LEAD = 0.5
+"""By how much the nearest question's answer must outweigh the strongest other answer."""
+SPREAD = 1.5
+WIDTH = 1.0
+NOISE = 0.2
+
+
+class Neighbourhood:
+    """The stored questions nearest to a new one, nearest first."""
+
+    def __init__(
+        self, question: str, vector: bytes, candidates: Sequence[Entry], scale: Scale
+    ) -> None:
+        vectors = unpack([entry.vector(0) for entry in candidates])
+        cosines = vectors @ unpack([vector])[0]
+        order = np.argsort(-cosines, kind="stable")[:NEIGHBOURS]
+        self.entries = [candidates[at] for at in order]
+        self.cosine = float(cosines[order[0]])
+        self._wording = Wording.of(question)
+        self._scale = scale
+        self._distances = scale.distance(cosines[order])
+        self._between = scale.distance(vectors[order] @ vectors[order].T)
+
+    def match(self) -> Entry | None:
+        if self._distances[0] > REACH:
+            return None
+        nearest = Wording.of(self.entries[0].question)
+        if self._distances[0] <= CLOSE and self._wording.words == nearest.words != ():
+            return self.entries[0]
+        gists = self._scale.gist(unpack([entry.vector(1) for entry in self.entries]))
+        likeness = gists @ gists.T
+        agreeing = self._agreeing(likeness)
+        if agreeing.sum() > 1 and (entry := self._by_agreement(agreeing, likeness)):
+            return entry
+        rival = self._distances[~agreeing].min(initial=np.inf)
+        alone = self._distances[0] <= VERY_CLOSE and rival > CLOSE
+        return self.entries[0] if alone and self._wording.restates(nearest) else None
+
+    def near_miss(self) -> Entry | None:
+        """The entry that is worth a verifier's call."""
+        entry = self.entries[0]
+        opposed = self._wording.opposes(Wording.of(entry.question))
+        return entry if self._distances[0] <= NEAR and not opposed else None
+
+    def _agreeing(self, likeness: Vectors) -> NDArray[np.bool_]:
+        """Which neighbours got the nearest one's answer."""
+        agreeing = np.zeros(len(self.entries), bool)
+        accepted: dict[Claims, int] = {}
+        for at in np.flatnonzero(likeness[0] > AGREEMENT):
+            claims = Claims.of(self.entries[at].answer)
+            if claims in accepted or not any(
+                claims.other_numbers(other)
+                or (likeness[at, by] < SAME_GIST and claims.refills(other))
+                for other, by in accepted.items()
+            ):
+                accepted[claims], agreeing[at] = at, True
+        return agreeing
+
+    def _by_agreement(self, agreeing: NDArray[np.bool_], likeness: Vectors) -> Entry | None:
+        if not self._within(agreeing) or self._lead(agreeing, likeness) < LEAD:
+            return None
+        entries = [self.entries[at] for at in np.flatnonzero(agreeing)]
+        wordings = [Wording.of(entry.question) for entry in entries]
+        if not self._wording.fits_among(wordings):
+            return None
+        pairs = zip(entries, wordings, strict=True)
+        return next((entry for entry, other in pairs if not self._wording.opposes(other)), None)
+
+    def _within(self, agreeing: NDArray[np.bool_]) -> bool:
+        """Whether the question is about as near to the group as its members are to each other.
+
+        In a young cache there may be no other answer nearby to show where the group ends.
+        """
+        gaps = np.sort(self._between[agreeing][:, agreeing], axis=1)[:, 1]
+        return bool(self._distances[0] <= max(CLOSE, SPREAD * gaps.mean()))
+
+    def _lead(self, agreeing: NDArray[np.bool_], likeness: Vectors) -> float:
+        """The weight of the agreeing neighbours, less that of the strongest other answer.
+
+        The weights are those of kernel ridge regression: they rebuild the question from its
+        neighbours. Near-copies share one weight, and a neighbour behind another gets little.
+        """
+        width = WIDTH * max(float(self._distances[-1]), REACH)
+        kernel = np.exp(-self._between / width) + NOISE * np.eye(len(self.entries))
+        weights = np.linalg.solve(kernel, np.exp(-self._distances / width))
+        others = (likeness[~agreeing][:, ~agreeing] > AGREEMENT) @ weights[~agreeing]
+        return float(weights[agreeing].sum() - others.max(initial=0))

@@ -1,0 +1,138 @@
+"""The values that the cache's parts hand to each other."""
+
+import json
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage
+from pydantic_core import to_jsonable_python
+
+_HEADER = struct.Struct("<II")
+
+
+class Key(NamedTuple):
+    """Digests of a prompt, with the model, the tools and the user."""
+
+    exact: bytes
+    context: bytes
+    """Of everything but the question's text."""
+    user: bytes
+
+
+class Origin(NamedTuple):
+    """The thread and messages that an entry is made from, and when they were read."""
+
+    thread_id: str | None
+    message_ids: list[str]
+    time: float
+
+
+class Place(NamedTuple):
+    """Where an entry stands in the semantic layer."""
+
+    space: bytes
+    """The embedding model."""
+    shelf: bytes
+    """The entries that may answer each other's questions: one context, in one space."""
+    vector: bytes
+
+
+class Hit(NamedTuple):
+    layer: str
+    entry: "Entry"
+
+
+@dataclass
+class Entry:
+    """A stored question and reply.
+
+    Its body is two lengths, the question's and the answer's vectors as 16-bit floats, and JSON.
+    A database may pad it.
+    """
+
+    id: int
+    body: bytes
+
+    @staticmethod
+    def pack(question: str, reply: dict[str, Any], vectors: bytes = b"") -> bytes:
+        fields = {"question": question, "reply": reply}
+        text = json.dumps(fields, ensure_ascii=False, default=to_jsonable_python)
+        data = text.encode(errors="surrogatepass")
+        return _HEADER.pack(len(vectors) // 2, len(data)) + vectors + data
+
+    def vector(self, which: int) -> bytes:
+        """The question's (0) or the answer's (1)."""
+        size, _ = _HEADER.unpack_from(self.body)
+        start = _HEADER.size + which * size
+        return self.body[start : start + size]
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        size, length = _HEADER.unpack_from(self.body)
+        start = _HEADER.size + 2 * size
+        return json.loads(self.body[start : start + length])  # type: ignore[no-any-return]
+
+    @property
+    def question(self) -> str:
+        return self.fields["question"]  # type: ignore[no-any-return]
+
+    @cached_property
+    def answer(self) -> str:
+        content = self.fields["reply"]["content"]
+        return content if isinstance(content, str) else str(AIMessage(content).text)
+
+    def holds(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(folded in string.casefold() for string in [self.answer, *_strings(self.fields)])
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    id: int
+    question: str
+    answer: str
+    hits: int
+    created: datetime
+
+
+@dataclass(frozen=True)
+class CacheStats:
+    """Counts over the life of the database, from all processes."""
+
+    entries: int
+    exact_hits: int
+    semantic_hits: int
+    verified_hits: int
+    misses: int
+
+    @property
+    def hits(self) -> int:
+        return self.exact_hits + self.semantic_hits + self.verified_hits
+
+    @property
+    def hit_rate(self) -> float:
+        return self._share(self.hits)
+
+    @property
+    def hit_rates(self) -> dict[str, float]:
+        """The share of all lookups that each layer answered."""
+        return {
+            "exact": self._share(self.exact_hits),
+            "semantic": self._share(self.semantic_hits),
+            "verified": self._share(self.verified_hits),
+        }
+
+    def _share(self, count: int) -> float:
+        return count / max(self.hits + self.misses, 1)

@@ -1,0 +1,112 @@
+"""Which turns may be cached, and what of a message stays the same from one call to the next."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from lg_context.cache.records import Hit
+
+MARK = "lg_context"
+
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_FINISHED = {"stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token"}
+_KEPT_METADATA = ("model", "model_name", "model_provider", "output_version", *_ENDINGS)
+# Providers bind reasoning to one conversation, and refuse an item id that they see twice.
+_REASONING = {"reasoning", "reasoning_content", "thinking", "redacted_thinking"}
+_VOLATILE = {"id", "index", "call_id", "tool_use_id", "cache_control", "extras", "signature"}
+# Provider-format copies of `AIMessage.tool_calls`.
+_CALLS = {"tool_calls", "tool_call", "tool_use", "function_call"}
+
+
+def is_question(message: BaseMessage) -> bool:
+    """Whether a user wrote it: Anthropic's own format sends tool results in the user's role."""
+    return isinstance(message, HumanMessage) and "tool_result" not in _kinds(message.content)
+
+
+def stable_content(message: BaseMessage) -> Any:
+    """The content without ids and reasoning; a string if it is nothing but text."""
+    if isinstance(message.content, str):
+        return message.content
+    generated = isinstance(message, AIMessage)
+    blocks = [
+        _stable_block(
+            {"type": "text", "text": block} if isinstance(block, str) else block, generated
+        )
+        for block in message.content
+    ]
+    blocks = [block for block in blocks if block.get("type") not in _REASONING | _CALLS]
+    if all(block.keys() == {"type", "text"} and block["type"] == "text" for block in blocks):
+        return ("" if generated else "\n").join(block["text"] for block in blocks)
+    return blocks
+
+
+def _stable_block(block: dict[str, Any], generated: bool) -> dict[str, Any]:
+    # An attachment's id may be all that names it, unless LangChain made the id up.
+    named = block.get("type") != "text" and not str(block.get("id")).startswith("lc_")
+    dropped = _VOLATILE if generated else {"cache_control"} if named else {"cache_control", "id"}
+    return {key: value for key, value in block.items() if key not in dropped and value != []}
+
+
+def stable_extras(message: BaseMessage) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in message.additional_kwargs.items()
+        if value is not None
+        and key not in _REASONING | _CALLS
+        and not key.startswith((MARK, "__gemini"))
+    }
+
+
+def unfit(turn: Sequence[BaseMessage]) -> str | None:
+    """Why the messages after a question cannot be cached, if they cannot."""
+    if any(map(_uses_tools, turn)):
+        return "tools were called"
+    if not turn or not isinstance(reply := turn[-1], AIMessage):
+        return "there is no reply"
+    metadata = reply.response_metadata
+    endings = {str(metadata[key]).lower() for key in _ENDINGS if metadata.get(key)}
+    if endings - _FINISHED or metadata.get("error") or reply.additional_kwargs.get("refusal"):
+        return "the reply did not finish"
+    return None if reply.text.strip() else "the reply has no text"
+
+
+def _uses_tools(message: BaseMessage) -> bool:
+    if not isinstance(message, AIMessage):
+        return isinstance(message, ToolMessage)
+    # The provider may have run a tool itself, such as a web search.
+    kinds = _kinds(message.content) | _kinds(message.content_blocks)
+    return bool(
+        message.tool_calls
+        or message.invalid_tool_calls
+        or any(message.additional_kwargs.get(key) for key in (*_CALLS, "tool_outputs"))
+        or message.response_metadata.get("grounding_metadata")
+        or any("tool" in kind or kind.endswith("_call") for kind in kinds)
+    )
+
+
+def _kinds(content: Any) -> set[str]:
+    if isinstance(content, str):
+        return set()
+    return {block.get("type", "") for block in content if isinstance(block, dict)}
+
+
+def to_store(reply: BaseMessage) -> dict[str, Any]:
+    metadata = reply.response_metadata
+    return {
+        "content": stable_content(reply),
+        "name": reply.name,
+        "additional_kwargs": stable_extras(reply),
+        "response_metadata": {key: metadata[key] for key in _KEPT_METADATA if key in metadata},
+    }
+
+
+def to_serve(hit: Hit) -> AIMessage:
+    reply = AIMessage(**hit.entry.fields["reply"], id=str(uuid4()))
+    reply.response_metadata[MARK] = {"cached": hit.layer, "entry": hit.entry.id}
+    return reply
+
+
+def was_served(message: Any) -> bool:
+    return isinstance(message, AIMessage) and "cached" in message.response_metadata.get(MARK, ())

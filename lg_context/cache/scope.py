@@ -1,0 +1,43 @@
+"""Whose request a run is."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+Scope = Callable[[RunnableConfig], Any]
+
+NO_USER = """\
+The semantic cache needs to know whose question this is, or it could give one user an answer \
+that was written for another. Either name the user:
+
+    graph.invoke(..., {"configurable": {"user_id": "ada"}})
+
+or, if every answer may go to everyone, as in an FAQ bot:
+
+    ResponseCache(path, embeddings, shared=True)"""
+
+
+def user_of(config: RunnableConfig, scope: Scope | None) -> tuple[str, str] | None:
+    """The user, and who says so: a caller's `user_id` must not pass for an authenticated one."""
+    configurable = config.get("configurable", {})
+    if scope is not None:
+        found = {"scope": scope(config)}
+    else:
+        context = getattr(configurable.get("__pregel_runtime"), "context", None)
+        found = {
+            "server": _first(
+                configurable.get("langgraph_auth_user_id"),
+                _field(configurable.get("langgraph_auth_user"), "identity"),
+            ),
+            "caller": _first(configurable.get("user_id"), _field(context, "user_id")),
+        }
+    return next(((by, str(user)) for by, user in found.items() if user not in (None, "")), None)
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value not in (None, "")), None)
+
+
+def _field(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

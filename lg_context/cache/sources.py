@@ -1,0 +1,42 @@
+"""Which messages of which thread each entry was made from."""
+
+import time
+from collections.abc import Collection, Iterator
+
+from lg_context.cache.digests import digest
+from lg_context.cache.tables import Sql, batches, column, marks
+
+LONGEST_TURN = 24 * 3600
+
+
+def add(sql: Sql, thread: bytes, ids: list[str]) -> tuple[int, int, bytes]:
+    """List a thread's messages once each. An entry is made from all up to its `last_source`."""
+    latest = "SELECT source_count, source_digest FROM @entries WHERE thread = ? ORDER BY id DESC"
+    known = next((n for n, seen in sql(f"{latest} LIMIT 1", thread) if seen == digest(ids[:n])), 0)
+    for batch in batches(ids[known:]):
+        pairs = ",".join(["(?,?)"] * len(batch))
+        values = (value for message in batch for value in (thread, digest(message)))
+        sql(
+            f"INSERT INTO @sources (thread, message) VALUES {pairs} ON CONFLICT DO NOTHING", *values
+        )
+    [(last,)] = sql("SELECT coalesce(max(id), 0) FROM @sources")
+    return last, len(ids), digest(ids)
+
+
+def rows(sql: Sql, thread: bytes, message_ids: Collection[str]) -> Iterator[int]:
+    for batch in batches([digest(message) for message in message_ids]):
+        query = f"SELECT id FROM @sources WHERE thread = ? AND message IN ({marks(batch)})"
+        yield from column(sql(query, thread, *batch))
+
+
+def note_erasure(sql: Sql, thread: bytes) -> None:
+    """A turn that is running now has read the erased text, and must not store its reply."""
+    now = time.time()
+    sql("DELETE FROM @erasures WHERE time < ? OR thread = ?", now - LONGEST_TURN, thread)
+    sql("INSERT INTO @erasures VALUES (?, ?)", thread, now)
+
+
+def stale(sql: Sql, thread: bytes | None, read_at: float) -> bool:
+    """Whether something may have been erased from the thread since it was read."""
+    since = "SELECT 1 FROM @erasures WHERE thread = ? AND time >= ?"
+    return time.time() - read_at > LONGEST_TURN or bool(sql(since, thread, read_at))

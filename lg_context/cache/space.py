@@ -1,0 +1,69 @@
+"""One embedding model's scale, so that the match rule means the same under any model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vectors = NDArray[np.float32]
+
+PROBES = [
+    "What time does the museum open on Sundays?",
+    "My laptop will not connect to the printer.",
+    "Simmer the lentils until they are soft.",
+    "Who won the marathon last spring?",
+    "Your parcel left our warehouse this morning.",
+    "How do bees find their way home?",
+    "The tenant must give a month's notice.",
+    "Is it safe to drive with a cracked windscreen?",
+    "Interest is added to the loan every quarter.",
+    "Write a short poem about the sea.",
+    "Rest the ankle and keep it raised.",
+    "Why did the Roman Empire split?",
+]
+"""Unrelated sentences, embedded once for each model. Part of the stored format."""
+SAMPLE = 128
+_REPEAT = 0.15
+_BOILERPLATE = 3
+"""What about this many different answers of the sample have in common starts to count less."""
+
+
+def unit(vectors: Sequence[float] | Sequence[Sequence[float]] | Vectors) -> Vectors:
+    array = np.asarray(vectors, dtype=np.float32)
+    lengths = np.linalg.norm(array, axis=-1, keepdims=True)
+    return array / np.maximum(lengths, np.float32(1e-9))  # type: ignore[no-any-return]
+
+
+def pack(vectors: Vectors) -> bytes:
+    return vectors.astype("<f2").tobytes()
+
+
+def unpack(packed: Sequence[bytes]) -> Vectors:
+    return np.frombuffer(b"".join(packed), "<f2").reshape(len(packed), -1).astype(np.float32)
+
+
+class Scale:
+    """Learnt from the probes' vectors and a sample of stored answers' vectors."""
+
+    def __init__(self, probes: Vectors, answers: Sequence[bytes] = ()) -> None:
+        pairs = (probes @ probes.T)[np.triu_indices(len(probes), 1)]
+        self.span = max(1 - float(pairs.mean()), 1e-3)
+        sample = np.concatenate([probes, unpack(answers)]) if answers else probes
+        # A popular answer must not be mistaken for boilerplate.
+        repeats = np.tril(self.distance(sample @ sample.T) < _REPEAT, -1).any(axis=1)
+        sample = sample[~repeats]
+        self.centre = sample.mean(axis=0)
+        centred = sample - self.centre
+        variances, mixes = np.linalg.eigh(centred @ centred.T)
+        self.axes = unit(mixes.T @ centred)
+        shares = variances.clip(0) / max(variances.sum(), 1e-9)
+        self.damping = 1 - 1 / np.sqrt(1 + shares * len(sample) / _BOILERPLATE)
+
+    def distance(self, cosines: Vectors) -> Vectors:
+        """0 between equal texts and about 1 between unrelated ones, whatever the model."""
+        return (1 - cosines).clip(0) / np.float32(self.span)
+
+    def gist(self, answers: Vectors) -> Vectors:
+        """Answers' vectors, less what many different answers share: greetings, tone, templates."""
+        centred = answers - self.centre
+        return unit(centred - (centred @ self.axes.T * self.damping) @ self.axes)

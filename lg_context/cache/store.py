@@ -1,0 +1,199 @@
+"""All that SQLite and Postgres do alike. Every method blocks."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from lg_context.cache import sources
+from lg_context.cache.digests import digest
+from lg_context.cache.records import Entry, Hit, Key, Origin, Place
+from lg_context.cache.tables import BATCH, JOINED, Sql, batches, column, marks
+
+CANDIDATES = 128
+"""How many entries a search returns. A shelf with no more than this needs no index."""
+GRACE = 3600
+"""Each doubling of an entry's hits counts as having been used this many seconds later."""
+
+
+class Store(ABC):
+    location: str
+
+    def __init__(self, ttl: float | None, max_entries: int) -> None:
+        self.ttl = ttl
+        self.max_entries = max_entries
+
+    @abstractmethod
+    def session(self, *, exclusive: bool = False) -> AbstractContextManager[Sql]:
+        """A connection. An exclusive one is a transaction, and there is one at a time."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _search(self, sql: Sql, place: Place) -> list[Entry]:
+        """Live entries of a large shelf, among which are the nearest."""
+
+    @abstractmethod
+    def _release(self, sql: Sql, bodies: list[int]) -> None: ...
+
+    def _keep(self, sql: Sql, body: bytes) -> int:
+        return int(sql("INSERT INTO @bodies (body) VALUES (?) RETURNING id", body)[0][0])
+
+    def _index(self, sql: Sql, entry: int, place: Place) -> None:  # noqa: B027
+        """Make a new entry searchable, where searches do not find it by themselves."""
+
+    def _scrub(self, entries: list[int]) -> None:  # noqa: B027
+        """Remove the last traces of dropped entries, after the commit."""
+
+    @property
+    def cutoff(self) -> float:
+        return 0.0 if self.ttl is None else time.time() - self.ttl
+
+    def _live(self, sql: Sql, where: str, *parameters: Any) -> list[Entry]:
+        # The sum keeps the planner from choosing the index on `created`.
+        query = f"SELECT e.id, b.body FROM {JOINED} WHERE e.created + 0 > ? AND {where}"
+        return [Entry(*row) for row in sql(query, self.cutoff, *parameters)]
+
+    def find(self, key: Key) -> Entry | None:
+        with self.session() as sql:
+            return next(iter(self._live(sql, "e.key = ?", key.exact)), None)
+
+    def near(self, place: Place) -> list[Entry]:
+        with self.session() as sql:
+            beyond = "SELECT id FROM @entries WHERE shelf = ? ORDER BY id LIMIT 1 OFFSET ?"
+            if sql(beyond, place.shelf, CANDIDATES):
+                return self._search(sql, place)
+            return self._live(sql, "e.shelf = ?", place.shelf)
+
+    def latest(self, space: bytes, count: int) -> list[Entry]:
+        with self.session() as sql:
+            return self._live(sql, "e.space = ? ORDER BY e.id DESC LIMIT ?", space, count)
+
+    def probes(self, space: bytes, vectors: bytes | None = None) -> bytes | None:
+        """The space's probe vectors. The first to be given are kept."""
+        with self.session() as sql:
+            if vectors is not None:
+                sql("INSERT INTO @spaces VALUES (?, ?) ON CONFLICT DO NOTHING", space, vectors)
+            rows = sql("SELECT probes FROM @spaces WHERE space = ?", space)
+            return rows[0][0] if rows else None
+
+    def count(self, hit: Hit | None) -> None:
+        """Count a lookup, and the use of the entry that answered it."""
+        with self.session() as sql:
+            _add(sql, f"{hit.layer}_hits" if hit else "misses", 1)
+            if hit is not None:
+                for (hits,) in sql("SELECT hits FROM @entries WHERE id = ?", hit.entry.id):
+                    worth = time.time() + GRACE * math.log2(hits + 2)
+                    use = "UPDATE @entries SET hits = hits + 1, worth = ? WHERE id = ?"
+                    sql(use, worth, hit.entry.id)
+
+    def counters(self) -> dict[str, int]:
+        with self.session() as sql:
+            return dict(sql("SELECT name, value FROM @meta WHERE name != 'version'"))
+
+    def most_used(self, limit: int) -> list[tuple[Entry, int, float]]:
+        with self.session() as sql:
+            chosen = "SELECT id FROM @entries WHERE created > ? ORDER BY hits DESC, id DESC LIMIT ?"
+            query = (
+                f"SELECT e.id, b.body, hits, created FROM {JOINED} WHERE e.id IN ({chosen}) "
+                "ORDER BY hits DESC, e.id DESC"
+            )
+            return [(Entry(*row[:2]), *row[2:]) for row in sql(query, self.cutoff, limit)]
+
+    def insert(self, key: Key, body: bytes, origin: Origin, place: Place | None) -> int | None:
+        """Store an entry, unless there is one or its thread had an erasure since it was read."""
+        now = time.time()
+        thread = None if origin.thread_id is None else digest(origin.thread_id)
+        with self.session(exclusive=True) as sql:
+            if sources.stale(sql, thread, origin.time) or self._live(sql, "e.key = ?", key.exact):
+                return None
+            self._make_room(sql, key)
+            made_from = sources.add(sql, thread, origin.message_ids) if thread else (None,) * 3
+            space, shelf = place[:2] if place else (None, None)
+            row = key.exact, self._keep(sql, body), key.user, space, shelf, now, now, thread
+            [(entry,)] = sql(
+                "INSERT INTO @entries (key, body, owner, space, shelf, created, worth, thread, "
+                "last_source, source_count, source_digest) VALUES (?,?,?,?,?,?,?,?,?,?,?) "
+                "RETURNING id",
+                *row,
+                *made_from,
+            )
+            _add(sql, "entries", 1)
+            if place:
+                self._index(sql, entry, place)
+            return int(entry)
+
+    def _make_room(self, sql: Sql, key: Key) -> None:
+        expired = "SELECT id FROM @entries WHERE created <= ? ORDER BY created LIMIT ?"
+        same = "SELECT id FROM @entries WHERE key = ?"
+        self._drop(sql, column(sql(expired, self.cutoff, BATCH) + sql(same, key.exact)))
+        [(count,)] = sql("SELECT value FROM @meta WHERE name = 'entries'")
+        if (excess := count + 1 - self.max_entries) > 0:
+            self._drop(sql, column(sql("SELECT id FROM @entries ORDER BY worth LIMIT ?", excess)))
+
+    def _drop(self, sql: Sql, entries: list[int]) -> None:
+        for batch in batches(entries):
+            drop = f"DELETE FROM @entries WHERE id IN ({marks(batch)}) RETURNING body, thread"
+            rows = sql(drop, *batch)
+            self._release(sql, column(rows))
+            _add(sql, "entries", -len(rows))
+            for thread in {thread for _, thread in rows if thread}:
+                if not sql("SELECT 1 FROM @entries WHERE thread = ? LIMIT 1", thread):
+                    sql("DELETE FROM @sources WHERE thread = ?", thread)
+
+    def _holding(self, sql: Sql, text: str, entries: list[int]) -> list[int]:
+        return [
+            row[0]
+            for batch in batches(entries)
+            for row in sql(
+                f"SELECT e.id, b.body FROM {JOINED} WHERE e.id IN ({marks(batch)})", *batch
+            )
+            if Entry(*row).holds(text)
+        ]
+
+    def _remove(self, choose: Callable[[Sql], list[int]]) -> int:
+        with self.session(exclusive=True) as sql:
+            entries = choose(sql)
+            self._drop(sql, entries)
+        # Even if there were none: an entry that was evicted may have left traces.
+        self._scrub(entries)
+        return len(entries)
+
+    def invalidate(self, entry: int | None, owners: Sequence[bytes], text: str | None) -> int:
+        """Remove the entries that meet every condition given."""
+
+        def choose(sql: Sql) -> list[int]:
+            where = "1 = 1" if entry is None else f"id = {entry:d}"
+            where += f" AND owner IN ({marks(owners)})" if owners else ""
+            entries = column(sql(f"SELECT id FROM @entries WHERE {where}", *owners))
+            return entries if text is None else self._holding(sql, text, entries)
+
+        return self._remove(choose)
+
+    def erase(
+        self, thread_id: str, message_ids: Collection[str] | None, text: str | None, dry_run: bool
+    ) -> int:
+        thread = digest(thread_id)
+
+        def choose(sql: Sql) -> list[int]:
+            made = dict(sql("SELECT id, last_source FROM @entries WHERE thread = ?", thread))
+            reached = [0] if message_ids is None and text is None else []
+            if made:
+                reached += sources.rows(sql, thread, message_ids or ())
+                reached += map(made.get, self._holding(sql, text, list(made)) if text else ())
+            if not dry_run:
+                sources.note_erasure(sql, thread)
+            first = min(reached, default=math.inf)
+            return [entry for entry, last_source in made.items() if last_source >= first]
+
+        if not dry_run:
+            return self._remove(choose)
+        with self.session() as sql:
+            return len(choose(sql))
+
+
+def _add(sql: Sql, counter: str, amount: int) -> None:
+    sql("UPDATE @meta SET value = value + ? WHERE name = ?", amount, counter)

@@ -1,0 +1,67 @@
+"""The stored format.
+
+Text and vectors stand in `bodies` alone. Other tables name threads, messages and users by digest.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Protocol
+
+VERSION = 1
+COUNTERS = ("entries", "exact_hits", "semantic_hits", "verified_hits", "misses")
+BATCH = 500
+
+# `@` stands for the tables' common prefix.
+SCHEMA = """
+CREATE TABLE @bodies (id {serial}, body {blob} NOT NULL);
+CREATE TABLE @entries (
+    id {serial}, key {blob} NOT NULL UNIQUE, body BIGINT NOT NULL, owner {blob} NOT NULL,
+    space {blob}, shelf {blob}, created DOUBLE PRECISION NOT NULL,
+    worth DOUBLE PRECISION NOT NULL, hits BIGINT NOT NULL DEFAULT 0,
+    thread {blob}, last_source BIGINT, source_count BIGINT, source_digest {blob}
+);
+CREATE INDEX @entries_space ON @entries (space, id);
+CREATE INDEX @entries_shelf ON @entries (shelf, id);
+CREATE INDEX @entries_thread ON @entries (thread, id);
+CREATE INDEX @entries_created ON @entries (created);
+CREATE INDEX @entries_worth ON @entries (worth);
+CREATE TABLE @sources (id {serial}, thread {blob}, message {blob}, UNIQUE (thread, message));
+CREATE TABLE @erasures (thread {blob} PRIMARY KEY, time DOUBLE PRECISION NOT NULL);
+CREATE INDEX @erasures_time ON @erasures (time);
+CREATE TABLE @spaces (space {blob} PRIMARY KEY, probes {blob} NOT NULL)
+"""
+PREFIX = "lg_context_cache_"
+JOINED = "@entries e JOIN @bodies b ON b.id = e.body"
+
+
+class Sql(Protocol):
+    """Runs a statement with `?` parameters, and returns its rows."""
+
+    def __call__(self, statement: str, /, *parameters: Any) -> list[Any]: ...
+
+
+def marks(values: Collection[Any]) -> str:
+    return ",".join("?" * len(values))
+
+
+def batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (values[start : start + BATCH] for start in range(0, len(values), BATCH))
+
+
+def create(sql: Sql, schema: str) -> None:
+    """Make the tables, or check that those that exist are in our format."""
+    sql("CREATE TABLE IF NOT EXISTS @meta (name TEXT PRIMARY KEY, value BIGINT NOT NULL)")
+    found = sql("SELECT value FROM @meta WHERE name = 'version'")
+    if not found:
+        for statement in schema.split(";"):
+            sql(statement)
+        for name, value in {"version": VERSION, **dict.fromkeys(COUNTERS, 0)}.items():
+            sql("INSERT INTO @meta VALUES (?, ?)", name, value)
+    elif found[0][0] != VERSION:
+        raise RuntimeError(
+            f"This cache is in format {found[0][0]}, and this release of lg-context reads "
+            f"format {VERSION}. Upgrade lg-context, or give the cache another database."
+        )
+
+
+def column(rows: list[Any]) -> list[int]:
+    return [row[0] for row in rows]

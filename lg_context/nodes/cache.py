@@ -1,0 +1,141 @@
+"""The two nodes around a turn that answer it from a `ResponseCache`, or add it to one."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from lg_context.cache import ResponseCache, replies
+from lg_context.cache.cache import Miss
+from lg_context.cache.digests import digest
+from lg_context.cache.recent import Recent
+from lg_context.cache.records import Hit, Key, Origin
+from lg_context.cache.settings import describe
+from lg_context.flow import Flow, call
+from lg_context.models import Model, load_model
+from lg_context.nodes.base import Node, Update, as_mapping, report
+
+_RUNNING_TURNS = 4096
+
+
+class CacheLookup(Node):
+    """Appends the cached reply to the latest question, if there is one. Route on `hit`.
+
+    `model`, `tools` and `system_prompt` are those of the model node; they are part of the key.
+    """
+
+    def __init__(
+        self,
+        cache: ResponseCache,
+        model: Model,
+        *,
+        tools: Sequence[Any] = (),
+        system_prompt: str | SystemMessage | None = None,
+        messages_key: str = "messages",
+    ) -> None:
+        if not isinstance(cache, ResponseCache):
+            raise TypeError(f"Expected a ResponseCache(path), not {type(cache).__name__}.")
+        if not isinstance(system_prompt, str | SystemMessage | None):
+            raise TypeError(
+                f"system_prompt must be a string or a SystemMessage, "
+                f"not {type(system_prompt).__name__}."
+            )
+        self.cache = cache
+        self.messages_key = messages_key
+        self.misses: Recent[tuple[str | None, Key], Miss] = Recent(_RUNNING_TURNS)
+        self._model = load_model(model)
+        describe(self._model, {})  # A model that cannot be keyed is refused now.
+        if isinstance(system_prompt, SystemMessage):
+            system_prompt = replies.stable_content(system_prompt)
+        schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
+        self._fixed = digest(system_prompt, schemas)
+
+    def hit(self, state: Any) -> bool:
+        """Whether the cache answered: the conditional edge after this node."""
+        return any(map(replies.was_served, as_mapping(state)[self.messages_key][-1:]))
+
+    def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
+        user = self.cache.user(config)  # An unknown user is a mistake, not a broken cache.
+        messages = self.messages(state)
+        if not messages or not replies.is_question(messages[-1]):
+            report("cache_lookup", "skipped", reason="the last message is not a question")
+            return {}
+        try:
+            key = self.key(user, messages, config)
+            found = yield from self.cache.lookup(key, messages[-1], config)
+            if isinstance(found, Hit):
+                reply = replies.to_serve(found)
+                report("cache_lookup", "hit", layer=found.layer, entry=found.entry.id)
+                return {self.messages_key: [reply]}
+            # Now rather than when storing, so that a purge during this turn reaches the cache.
+            yield from _link(self.cache, config)
+        except Exception as error:
+            _report("cache_lookup", "miss", error=type(error).__name__)
+            return {}
+        self.misses.put((_thread_id(config), key), found)
+        _report("cache_lookup", "miss", **({"error": found.error} if found.error else {}))
+        return {}
+
+    def messages(self, state: Mapping[str, Any]) -> Sequence[BaseMessage]:
+        messages: Sequence[Any] = state[self.messages_key]
+        converted = all(issubclass(kind, BaseMessage) for kind in set(map(type, messages)))
+        return messages if converted else convert_to_messages(messages)
+
+    def key(self, user: bytes, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Key:
+        setup = digest(self._fixed, describe(self._model, config))
+        return self.cache.key(setup, user, prompt, _thread_id(config))
+
+
+class CacheStore(Node):
+    """Stores the turn's final reply, if `lookup` missed and the turn is fit to be served again."""
+
+    def __init__(self, lookup: CacheLookup) -> None:
+        if not isinstance(lookup, CacheLookup):
+            raise TypeError(f"Expected the graph's CacheLookup, not {type(lookup).__name__}.")
+        self.lookup = lookup
+
+    def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
+        try:
+            figures = yield from self._store(self.lookup.messages(state), config)
+        except Exception as error:
+            figures = {"error": type(error).__name__}
+        _report("cache_store", "stored" if "entry" in figures else "skipped", **figures)
+        return {}
+
+    def _store(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Update]:
+        lookup, thread_id = self.lookup, _thread_id(config)
+        end = len(messages)
+        while end and not replies.is_question(messages[end - 1]):
+            end -= 1
+        if not end:
+            return {"reason": "there is no question"}
+        # Keyed afresh: if messages were removed or rewritten since the lookup, its key would tie
+        # the reply to a prompt that the model never saw.
+        key = lookup.key(lookup.cache.user(config), messages[:end], config)
+        miss = lookup.misses.take((thread_id, key))
+        if reason := replies.unfit(messages[end:]):
+            return {"reason": reason}
+        if miss is None:
+            return {"reason": "no lookup missed on this prompt"}
+        origin = Origin(thread_id, [message.id for message in messages if message.id], miss.time)
+        return (yield from lookup.cache.store(miss, messages[end - 1], messages[-1], origin))
+
+
+def _thread_id(config: RunnableConfig) -> str | None:
+    thread_id = config.get("configurable", {}).get("thread_id")
+    return None if thread_id is None else str(thread_id)
+
+
+def _link(cache: ResponseCache, config: RunnableConfig) -> Flow[None]:
+    checkpointer = config.get("configurable", {}).get("__pregel_checkpointer")
+    # Not `isinstance(..., Linker)`: LangGraph's server wraps it, and forwards by `__getattr__`.
+    if hasattr(checkpointer, "alink") and (thread_id := _thread_id(config)) is not None:
+        yield call(checkpointer, "link", thread_id, cache.address)
+
+
+def _report(node: str, action: str, **figures: Any) -> None:
+    """An error is reported by its kind alone, since its text may quote a message."""
+    report(node, action, level=logging.WARNING if "error" in figures else logging.INFO, **figures)
