@@ -13,6 +13,7 @@ from lg_context.window import persist
 from lg_context.window.budget import Budget
 from lg_context.window.fit import check_possible
 from lg_context.window.plan import CHANNEL, read_plan
+from lg_context.window.providers import with_sound_thinking
 from lg_context.window.usage import added
 from lg_context.window.view import Window
 
@@ -66,7 +67,7 @@ class Editor(WindowNode):
                 "the subgraph a channel of its own and name it with messages_key."
             )
         before = self.read(state, planned=not self.persist)
-        after = yield from self.step(before, config)
+        after = with_sound_thinking((yield from self.step(before, config)))
         if not self.persist:
             return patch(before, after)
         update = persist.rewrite(after, edited=after is not before)

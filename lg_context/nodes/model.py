@@ -92,7 +92,7 @@ class CallModel(WindowNode):
 
 def ask(window: Window, send: Callable[[Window], Request]) -> Flow[tuple[Any, Window]]:
     """The model's answer, and the window that it accepted."""
-    window = tallied("trim", "trimmed", window, fit(window))
+    window = providers.with_sound_thinking(tallied("trim", "trimmed", window, fit(window)))
     for _ in range(RETRIES):
         try:
             return (yield send(window)), window
@@ -100,7 +100,7 @@ def ask(window: Window, send: Callable[[Window], Request]) -> Flow[tuple[Any, Wi
             if (other := _another_try(window, error)) is None:
                 raise
             report("model", "refused", level=logging.WARNING, error=type(error).__name__)
-            window = tallied("model", "trimmed", window, other)
+            window = providers.with_sound_thinking(tallied("model", "trimmed", window, other))
     return (yield send(window)), window
 
 
@@ -109,6 +109,8 @@ def _another_try(window: Window, error: Exception) -> Window | None:
         other = fit(window.edit(refused=[window.budget.limit, int(HARDER * window.tokens)]))
     elif providers.is_stale_thinking(error):
         other = window.edit(bound_thinking=True)
+    elif providers.is_bad_breakpoint(error) and not window.plan.get("unmarked"):
+        return window.note(unmarked=True)
     else:
         return None
     return other if other.prompt() != window.prompt() else None

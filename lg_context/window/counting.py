@@ -87,7 +87,7 @@ class Counter:
         if isinstance(message.content, str) and not message.additional_kwargs:
             return tokens + self.remembered(message.content)
         thought: list[int] = []
-        for block in message.content_blocks:
+        for block in media.blocks(message):
             if block["type"] == "reasoning":
                 thought.append(self.text(block.get("reasoning", "")))
             elif block["type"] not in ("tool_call", "invalid_tool_call"):

@@ -2,7 +2,8 @@
 
 import re
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -13,14 +14,12 @@ from lg_context.window.text import body, calls
 
 READ_TOOL, RECALL_TOOL, FIND_TOOL = OWN_TOOLS = ("read_result", "recall", "find_tools")
 WORTH_CLEARING = 200  # Characters. A shorter result is no larger than its placeholder.
+CUT_OFF = "[This reply was cut off.]"
 
-# Where each provider's content block repeats a call's arguments, and what empty ones look like.
-_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "function_call": {"arguments": "{}"},
-    "custom_tool_call": {"input": ""},
-    "tool_use": {"input": {}, "partial_json": "{}"},
-    "tool_call": {"args": {}},
-}
+# Where providers' content blocks repeat a call's arguments: as data, or as JSON text.
+_CALLS = ("function_call", "custom_tool_call", "tool_use", "tool_call", "invalid_tool_call")
+_ARGUMENTS = ("args", "arguments", "input", "partial_json")
+_THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _BINDS_THINKING = re.compile(r"claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])")
 
 
@@ -49,11 +48,18 @@ def shortened(message: BaseMessage, characters: int, readable: bool) -> BaseMess
         readable = False
         if not isinstance(message.content, str):  # Its blocks are tied to signatures and ids.
             return message
-    content: Any = clip(body(message), characters, _hint(message, readable))
-    if characters and not isinstance(message.content, str):
-        attached = [block for block in message.content_blocks if block["type"] in media.KINDS]
-        if attached := [block for block in attached if "text" not in block]:
-            content = [{"type": "text", "text": content}, *attached]
+    text = clip(body(message), characters, _hint(message, readable))
+    kept = message.content if characters and not isinstance(message.content, str) else []
+    return _with_text(message, text, list(filter(media.is_attachment, kept)))
+
+
+def _with_text(message: BaseMessage, text: str, attached: Sequence[Any] = ()) -> BaseMessage:
+    """OpenAI takes the result of a custom tool or the computer tool only in the form it came in."""
+    content: Any = [{"type": "text", "text": text}, *attached] if attached else text
+    if media.is_screenshot(message):
+        return message
+    if media.has_block(message, "custom_tool_call_output"):
+        content = [{"type": "custom_tool_call_output", "output": text}]
     return message.model_copy(update={"content": content})
 
 
@@ -72,8 +78,8 @@ def cleared(step: list[BaseMessage], rule: Clearing, readable: bool) -> list[Bas
         if name and (len(message.content) > WORTH_CLEARING or isinstance(message.content, list)):
             default = f"[Cleared: {{size}} characters from {{tool}}{_hint(message, readable)}]"
             fields = {"tool": name, "size": f"{len(body(message)):,}", "id": handle(message)}
-            content = fill(rule["placeholder"] or default, fields)
-            message = message.model_copy(update={"content": content, "artifact": None})
+            message = _with_text(message, fill(rule["placeholder"] or default, fields))
+            message = message.model_copy(update={"artifact": None})
         elif rule["arguments"]:
             message = without_arguments(message, names)
         out.append(message)
@@ -86,44 +92,65 @@ def fill(template: str, fields: dict[str, str]) -> str:
 
 
 def without_arguments(message: BaseMessage, call_ids: Collection[str]) -> BaseMessage:
-    made = message.__dict__.get("tool_calls", ())
-    if not any(call["args"] and call["id"] in call_ids for call in made):
+    """Clients send whichever copy of the arguments they find first, so every copy goes."""
+    if not any(call["args"] and call["id"] in call_ids for call in calls(message)):
         return message
 
     def emptied(block: Any) -> Any:
-        if isinstance(block, dict) and block.get("call_id", block.get("id")) in call_ids:
-            empty = _ARGUMENTS.get(block.get("type", ""), {})
-            return {key: empty.get(key, value) for key, value in block.items()}
-        return block
+        own = media.native(block)
+        named = own.get("type", "tool_call") in _CALLS and own.get("call_id", own.get("id"))
+        if named not in call_ids:
+            return block
+        return _emptied(own) if own is block else {**block, "value": _emptied(own)}
 
-    content, extra = message.content, message.additional_kwargs
-    return message.model_copy(
-        update={
-            "content": content if isinstance(content, str) else list(map(emptied, content)),
-            "tool_calls": [{**c, "args": {}} if c["id"] in call_ids else c for c in made],
-            "additional_kwargs": {
-                key: extra[key] for key in extra if key not in ("tool_calls", "function_call")
-            },
-        }
-    )
+    fields, extra = message.__dict__, message.additional_kwargs
+    update: dict[str, Any] = {
+        name: list(map(emptied, fields[name]))
+        for name in ("content", "tool_calls", "invalid_tool_calls")
+        if isinstance(fields[name], list)
+    }
+    update["additional_kwargs"] = {
+        key: extra[key] for key in extra if key not in ("tool_calls", "function_call")
+    }
+    return message.model_copy(update=update)
+
+
+def _emptied(call: Mapping[str, Any]) -> dict[str, Any]:
+    empty = {key: "{}" if isinstance(call[key], str) else {} for key in _ARGUMENTS if key in call}
+    return {**call, **empty, **({"extras": _emptied(call["extras"])} if "extras" in call else {})}
+
+
+def has_bound_thinking(message: BaseMessage, refused: bool) -> bool:
+    """Claude 5.1 and later refuse thinking whose prompt has been edited since, but not its absence.
+
+    Other models want theirs back untouched, unless the provider has `refused` it.
+    """
+    if not media.has_block(message, *_THINKING):
+        return False
+    about = message.response_metadata
+    if refused and about.get("model_provider") not in ("openai", "google_genai"):
+        return True
+    return bool(_BINDS_THINKING.search(str(about.get("model_name") or about.get("model"))))
 
 
 def without_stale_thinking(message: BaseMessage, refused: bool) -> BaseMessage:
-    """Claude 5.1 and later refuse thinking whose prompt has been edited since, but not its absence.
-
-    Other models want theirs back untouched.
-    """
-    if isinstance(message.content, str):
-        return message
-    model = message.response_metadata.get("model_name") or message.response_metadata.get("model")
-    if not (refused or _BINDS_THINKING.search(str(model))):
+    if not has_bound_thinking(message, refused):
         return message
     content = [block for block in message.content if not _is_thinking(block)]
-    if len(content) == len(message.content):
-        return message
     return message.model_copy(update={"content": content})
 
 
+def without_loose_reasoning(message: BaseMessage) -> BaseMessage:
+    """A reply that ran out of tokens can end in reasoning. OpenAI and Claude both refuse that."""
+    content, extra = message.content, message.additional_kwargs
+    if not content and "reasoning" in extra:  # OpenAI's, with output_version="v0".
+        extra = {key: extra[key] for key in extra if key != "reasoning"}
+        return message.model_copy(update={"additional_kwargs": extra})
+    if isinstance(content, str) or not content or not _is_thinking(content[-1]):
+        return message
+    content = list(dropwhile(_is_thinking, reversed(content)))[::-1]
+    return message.model_copy(update={"content": content or CUT_OFF})
+
+
 def _is_thinking(block: Any) -> bool:
-    kind = isinstance(block, dict) and block.get("value", block).get("type")
-    return kind in ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+    return media.native(block).get("type") in _THINKING

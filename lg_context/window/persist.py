@@ -10,7 +10,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from lg_context.provenance import REPLACES, derive, replaced_by
 from lg_context.window.layout import LEDGER_HEADING, SUMMARY_HEADING
 from lg_context.window.plan import CHANNEL, Plan
-from lg_context.window.steps import OURS
+from lg_context.window.steps import OURS, is_filler
 from lg_context.window.view import Window
 
 
@@ -21,16 +21,19 @@ def _summary_at(messages: Sequence[BaseMessage]) -> int | None:
 
 def plan_of(messages: Sequence[BaseMessage]) -> Plan:
     """The plan that renders these messages as they are."""
+    stamps = (m.response_metadata.get(CHANNEL, {}).get("seen") for m in reversed(messages))
+    plan: Plan = {"seen": seen} if (seen := next(filter(None, stamps), None)) else {}
     if (at := _summary_at(messages)) is None:
-        return {}
+        return plan
     summary, heading, ledger = messages[at].text.rpartition(LEDGER_HEADING)
     if not heading:
         summary, ledger = ledger, ""
     summary = summary.removeprefix(SUMMARY_HEADING).strip()
     return {
+        **plan,
         "cut": messages[at].id,
         "kept": [str(message.id) for message in messages[:at]],
-        "summaries": [derive(summary, ())] if summary else [],
+        "summary": derive(summary, ()) if summary else None,
         "ledger": derive(ledger, ()) if ledger else None,
     }
 
@@ -38,9 +41,13 @@ def plan_of(messages: Sequence[BaseMessage]) -> Plan:
 def rewrite(window: Window, edited: bool) -> list[Any]:
     """The update that turns the window's messages into its prompt."""
     messages, prompt = window.messages, window.as_it_stands()
+    edited = edited or any(m.id and m is not window.lookup(m.id) for m in prompt)
     if not edited and list(map(_name, prompt)) == list(map(_name, messages)):
         return []
     prompt = [_finished(window, message, prompt) for message in prompt]
+    replies = [at for at, m in enumerate(prompt) if m.type == "ai" and not is_filler(m)]
+    if replies and (seen := window.plan.get("seen")):
+        prompt[replies[-1]] = _stamped(prompt[replies[-1]], seen=seen)
     ids = [message.id for message in prompt]
     staying = set(ids)
     if ids == [message.id for message in messages if message.id in staying]:
@@ -55,17 +62,22 @@ def _name(message: BaseMessage) -> Any:
     return message.additional_kwargs.get(OURS) or message.id
 
 
+def _stamped(message: BaseMessage, **figures: Any) -> BaseMessage:
+    metadata = message.response_metadata
+    stamp = {**metadata.get(CHANNEL, {}), **figures}
+    return message.model_copy(update={"response_metadata": {**metadata, CHANNEL: stamp}})
+
+
 def _finished(window: Window, message: BaseMessage, prompt: list[BaseMessage]) -> BaseMessage:
     if counted := window.plan.get("counted", {}).get(str(message.id)):
-        figures = {"input_tokens": counted, **message.response_metadata.get(CHANNEL, {})}
-        metadata = {**message.response_metadata, CHANNEL: figures}
-        return message.model_copy(update={"response_metadata": metadata})
+        known = message.response_metadata.get(CHANNEL, {}).get("input_tokens")
+        return _stamped(message, input_tokens=known or counted)
     if message.additional_kwargs.get(OURS) == "summary":
         at = _summary_at(window.messages)
         old = None if at is None else window.messages[at]
         if old is not None and old.text == message.text:
             return old
-        records = [*window.summaries, *filter(None, [window.ledger])]
+        records = filter(None, [window.summary, window.ledger])
         staying = {other.id for other in prompt}
         read = (id_ for record in records for id_ in record["sources"] if id_ not in staying)
         earlier = [*replaced_by(old), old.id] if old else []

@@ -38,7 +38,7 @@ class Plan(TypedDict, total=False):
     cut: str | None
     """The last message that has left the prompt. So have all before it, but for `kept`."""
     kept: list[str]
-    summaries: list[Derived]
+    summary: Derived | None
     ledger: Derived | None
     squeezed: list[Any] | None
     """`[request id, characters]`: all the room that this request leaves to the summary."""
@@ -54,6 +54,10 @@ class Plan(TypedDict, total=False):
     """The last message at the time of the last edit. Thinking up to there saw another prompt."""
     bound_thinking: bool
     """Whether the provider has refused such thinking."""
+    seen: list[int]
+    """Checksums of the prompts to which the latest thinking, and the next, may be bound."""
+    unmarked: bool
+    """Whether the provider has refused our cache breakpoints."""
     counted: dict[str, int]
     """Our count of the prompt behind the latest reply, to compare with the provider's."""
     refused: list[int] | None

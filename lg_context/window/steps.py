@@ -112,14 +112,14 @@ def joined(steps: list[Step]) -> list[Step]:
     """The steps, with a filler wherever some provider would refuse two as neighbours.
 
     The user speaks first, and never straight after a tool. The model does not speak last. Where
-    we cut or inserted something, the two sides alternate.
+    we cut or inserted something, and before a call, the two sides alternate.
     """
     out: list[Step] = []
     last, end = "", -1
     for step in steps:
         first = role(step.shown[0])
         seam = step.start != end or end < 0
-        if first == "ai" and (not last or (seam and last == "ai")):
+        if first == "ai" and (not last or (last == "ai" and (seam or len(step.shown) > 1))):
             out.append(written("filler", HumanMessage(CONTINUE)))
         elif first == "human" and (last == "tool" or (seam and last == "human")):
             out.append(written("filler", AIMessage("Noted.")))

@@ -27,6 +27,10 @@ def calls(message: BaseMessage) -> list[Mapping[str, Any]]:
     fields = message.__dict__  # A missing attribute is slow on a Pydantic model.
     found: list[Mapping[str, Any]] = fields.get("tool_calls", [])
     invalid = fields.get("invalid_tool_calls")
+    if not found and "tool_calls" in fields and not isinstance(message.content, str):
+        # OpenAI's computer tool is called in the content alone.
+        blocks = (b for b in map(media.native, message.content) if b.get("type") == "computer_call")
+        found = [{"name": "computer", "id": block["call_id"], "args": {}} for block in blocks]
     return found + invalid if invalid else found
 
 
@@ -38,7 +42,7 @@ def body(message: BaseMessage) -> str:
     """The message's content, with a word in place of each attachment, and without reasoning."""
     if isinstance(message.content, str):
         return message.content
-    return "\n".join(filter(None, map(_block_text, message.content_blocks)))
+    return "\n".join(filter(None, map(_block_text, media.blocks(message))))
 
 
 def _block_text(block: Mapping[str, Any]) -> str:
