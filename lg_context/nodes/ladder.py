@@ -11,6 +11,9 @@ from lg_context.models import Model
 from lg_context.nodes.clear import ClearToolResults
 from lg_context.nodes.editor import Editor
 from lg_context.nodes.read_result import read_result_tool
+from lg_context.nodes.recall import Recall, recall_tool
+from lg_context.nodes.searching import TIMEOUT
+from lg_context.nodes.select_tools import SelectTools, find_tools_tool
 from lg_context.nodes.summarize import Summarize
 from lg_context.nodes.trim import Trim
 from lg_context.window.budget import Budget
@@ -55,13 +58,24 @@ class Ladder:
 
     def tools(self, budget: Budget) -> list[BaseTool]:
         """Our own tools, for a model that has others."""
-        return [read_result_tool(page_tokens=max(50, min(4000, budget.limit // 6)))]
+        page = max(50, min(4000, budget.limit // 6))
+        tools = [read_result_tool(page_tokens=page)]
+        if self.wants("recall"):
+            timeout = self.arguments("recall").get("timeout", TIMEOUT)
+            tools.append(recall_tool(self.embeddings, max_tokens=min(page, 1500), timeout=timeout))
+        if self.wants("select_tools"):  # It is offered only while some tools are not.
+            tools.append(find_tools_tool())
+        return tools
 
     def nodes(self, budget: Budget, with_tools: bool) -> list[Editor]:
         """Cheapest first."""
         nodes: list[Editor] = []
+        if with_tools and self.wants("select_tools"):
+            nodes.append(SelectTools(budget, self.embeddings, **self.arguments("select_tools")))
         if with_tools and self.wants("clear"):
             nodes.append(ClearToolResults(budget, **self.arguments("clear")))
         if self.wants("summarize"):
             nodes.append(Summarize(self.summarizer, budget, **self.arguments("summarize")))
+        if self.wants("recall"):
+            nodes.append(Recall(budget, self.embeddings, **self.arguments("recall")))
         return [*nodes, Trim(budget, **self.arguments("trim"))]

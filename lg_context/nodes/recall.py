@@ -1,0 +1,222 @@
+"""Bringing back what has left the prompt, as a node and as a tool for the model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from langchain_core.embeddings import Embeddings
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.prebuilt import InjectedState
+
+from lg_context.flow import Flow, arun, off_loop, run
+from lg_context.nodes.base import as_mapping, report
+from lg_context.nodes.editor import Editor, read_messages
+from lg_context.nodes.read_result import Answer
+from lg_context.nodes.searching import (
+    TIMEOUT,
+    Searcher,
+    previous_turn,
+    request_text,
+    thread_of,
+    unanswered,
+)
+from lg_context.search.index import Texts
+from lg_context.search.terms import is_courtesy, leans_back
+from lg_context.window.budget import Budget
+from lg_context.window.counting import fingerprint
+from lg_context.window.edits import OWN_TOOLS, RECALL_TOOL
+from lg_context.window.layout import Layout
+from lg_context.window.plan import Span, read_plan
+from lg_context.window.quotes import QUOTES, quoting
+from lg_context.window.sizes import optional_number, whole_number
+from lg_context.window.steps import is_filler
+from lg_context.window.text import calls, plain, speaker
+from lg_context.window.tokens import estimate
+from lg_context.window.view import Window, total
+
+MOST = 3000
+LEAST = 400
+OF_WHAT_LEFT = 1 / 6
+"""Quotes are billed in full on each turn, where the history that they stand for would be billed
+at a tenth. So they grow with that history, from `LEAST` to `MOST` tokens."""
+OF_ROOM = 0.25  # What recall may take even if history must give way.
+BESIDE_TOOLS = 0.35  # The most that it takes of the room that a tool loop will need.
+FRAME = 50  # Tokens in the quotes' heading, and the fillers around it.
+
+
+class Recall(Editor):
+    """Quotes, just before each request, what bears on it among the messages that left the prompt.
+
+    Args:
+        embeddings: Adds meaning to keywords.
+        max_tokens: The most to quote. By default a sixth of what has left the prompt, from 400
+            to 3,000 tokens.
+        timeout: Seconds to wait for each call of `embeddings`, before keywords alone decide.
+    """
+
+    name = "recall"
+
+    def __init__(
+        self,
+        budget: Budget,
+        embeddings: Embeddings | None = None,
+        *,
+        max_tokens: int | None = None,
+        timeout: float = TIMEOUT,
+        messages_key: str = "messages",
+    ) -> None:
+        super().__init__(budget, messages_key)
+        self.max_tokens = optional_number("max_tokens", max_tokens, least=1)
+        self.searcher = Searcher(self.name, embeddings, timeout)
+
+    def due(self, window: Window) -> bool:
+        recalled = window.plan.get("recalled")
+        if recalled and recalled["request"] == window.request_id and not unanswered(window):
+            return False
+        shown_before = bool(recalled and recalled["spans"])
+        lacking = next(_missing(window, window.request), None) is not None
+        return window.request >= 0 and (shown_before or lacking)
+
+    def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
+        return (yield from off_loop(self._recall(window, config)))
+
+    def _recall(self, window: Window, config: RunnableConfig) -> Flow[Window]:
+        request, spans = request_text(window), []
+        if not is_courtesy(request):
+            queries = [
+                request,
+                *(["\n".join(previous_turn(window))] if leans_back(request) else []),
+            ]
+            hits = yield from _search(self.searcher, window, window.request, queries, config)
+            counter = window.budget.counter
+            # The user's counter may be a remote call, too slow for a hundred passages.
+            count = estimate if counter.may_block else counter.remembered
+            spans = hits.within(self._allowance(window, hits.left) - FRAME, count)
+        earlier = window.plan.get("recalled")
+        moved = (earlier and earlier["spans"]) or (spans and not unanswered(window))
+        change = window.edit if moved else window.note
+        after = change(recalled={"request": str(window.request_id), "spans": spans})
+        if spans:
+            report(self.name, "recalled", passages=len(spans), tokens=after.parts["recall"])
+        return after
+
+    def _allowance(self, window: Window, left: int) -> int:
+        room = window.room
+        free = max(room - window.parts["summary"] - total(window.movable), OF_ROOM * room)
+        wanted = self.max_tokens or min(MOST, max(LEAST, OF_WHAT_LEFT * left))
+        return int(min(wanted, free, BESIDE_TOOLS * room if window.budget.tools else room))
+
+
+def recall_tool(
+    embeddings: Embeddings | None = None,
+    *,
+    max_tokens: int = 1000,
+    timeout: float = TIMEOUT,
+    messages_key: str = "messages",
+) -> BaseTool:
+    """Lets the model search what has left its prompt. Give it to `Budget` and your `ToolNode`."""
+    whole_number("max_tokens", max_tokens, least=1)
+    searcher = Searcher(RECALL_TOOL, embeddings, timeout)
+
+    def flow(query: str, state: Any, config: RunnableConfig) -> Flow[Answer]:
+        values = as_mapping(state)
+        layout = Layout(read_messages(values, messages_key), read_plan(values))
+        hits = yield from _search(searcher, layout, len(layout.messages), [query], config)
+        if spans := hits.within(max_tokens, estimate):
+            return f"Passages: {len(spans)}.", quoting(spans)
+        return "Nothing that has left your context matches. Try other words.", None
+
+    def recall(query: str, state: Annotated[Any, InjectedState], config: RunnableConfig) -> Answer:
+        return run(flow(query, state, config))
+
+    async def arecall(query: str, state: Any, config: RunnableConfig) -> Answer:
+        return await arun(off_loop(flow(query, state, config)))
+
+    return StructuredTool.from_function(
+        recall,
+        arecall,
+        name=RECALL_TOOL,
+        description="Search the earlier messages and results that have left your context.",
+        response_format="content_and_artifact",
+    )
+
+
+@dataclass
+class Hits:
+    messages: Sequence[BaseMessage]
+    ranked: list[tuple[int, int, int]]
+    """A message's position, and a range of its text. The best comes first."""
+    left: int = 0
+    """Roughly, the tokens in all that could be recalled."""
+
+    def within(self, tokens: int, count: Callable[[str], int]) -> list[Span]:
+        """The best that fit, in the conversation's order."""
+        texts: dict[int, str] = {}
+        chosen, seen, too_long = [], set(), 0
+        for index, start, end in self.ranked:
+            if index not in texts:
+                texts[index] = plain(self.messages[index])
+            line = f"{speaker(self.messages[index])}: {texts[index][start:end]}\n"
+            if line in seen:
+                continue
+            seen.add(line)
+            if (size := count(line) + 2 * (end - start < len(texts[index]))) <= tokens:
+                chosen.append((index, start, end))
+                tokens -= size
+            elif (too_long := too_long + 1) > 8:
+                break
+        spans: list[Span] = []
+        for index, start, end in sorted(chosen):
+            if spans and spans[-1][::2] == [self.messages[index].id, start]:
+                spans[-1][2] = end
+            else:
+                spans.append([self.messages[index].id, start, end])
+        return spans
+
+
+def _search(
+    searcher: Searcher, layout: Layout, end: int, queries: list[str], config: RunnableConfig
+) -> Flow[Hits]:
+    """Search the messages before `end`. Those still shown tell which words are rare."""
+    from lg_context.search.relevance import worth_quoting
+
+    messages = layout.messages[:end]
+    if not (missing := set(_missing(layout, end))):
+        return Hits(messages, [])
+    thread = thread_of(layout, config)
+    texts = Texts(thread, list(map(_key, messages)), lambda index: _searchable(messages[index]))
+    found = yield from searcher.search(texts, queries, thread)
+    passages, owners = found.passages, found.owners
+    rows = worth_quoting(found, missing)
+    size = sum(p.size for p, owner in zip(passages, owners, strict=True) if owner in missing)
+    return Hits(
+        messages, [(owners[r], passages[r].start, passages[r].end) for r in rows], size // 4
+    )
+
+
+def _missing(layout: Layout, end: int) -> Iterator[int]:
+    """Positions of messages before `end` that the prompt lacks in whole or in part."""
+    if layout.tail == layout.head and not any(map(layout.plan.get, ("cleared", "shortened"))):
+        return
+    shown = {message.id: message for step in layout.history for message in step.shown}
+    for index in range(layout.head, end):
+        message = layout.messages[index]
+        copy = shown.get(message.id)
+        if copy is None or (message.type == "tool" and copy.content != message.content):
+            yield index
+
+
+def _key(message: BaseMessage) -> int:
+    if isinstance(message.content, str) and not calls(message):
+        return hash(message.content)
+    return fingerprint([message.content, calls(message)])
+
+
+def _searchable(message: BaseMessage) -> str:
+    """An earlier search is no answer to this one."""
+    made, artifact = calls(message), message.__dict__.get("artifact")
+    searches = made and not message.text and all(call["name"] in OWN_TOOLS for call in made)
+    quotes = isinstance(artifact, dict) and QUOTES in artifact
+    return "" if searches or quotes or is_filler(message) else plain(message)

@@ -1,0 +1,1 @@
+"""Keyword and vector ranking, shared by recall and tool selection."""

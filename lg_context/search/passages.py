@@ -1,0 +1,56 @@
+"""The unit of search: a stretch of a text, known by its offsets, term hashes and vector."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lg_context.search.terms import terms
+
+WIDTH = 700  # Bytes of UTF-8, which are about as many tokens in any script.
+LONGEST = 20_000_000  # Characters searched of one text.
+OVERHEAD = 400  # Bytes that a passage's Python objects take.
+_BREAKS = (("\n",), (". ", "。", "？", "！"), (" ", ",", "，"))
+
+
+@dataclass(slots=True)
+class Passage:
+    start: int
+    end: int
+    size: int
+    """Bytes of UTF-8."""
+    terms: bytes
+    """A 64-bit hash of each term, which Python salts for this process."""
+    vector: bytes = b""
+    """Single-precision, of length 1. Empty until it is embedded."""
+
+    @classmethod
+    def of(cls, text: str, start: int = 0) -> "Passage":
+        hashes = array("q", map(hash, terms(text))).tobytes()
+        return cls(start, start + len(text), _size(text), hashes)
+
+    @property
+    def memory(self) -> int:
+        return OVERHEAD + len(self.terms) + len(self.vector)
+
+
+def passages(text: str) -> list[Passage]:
+    pieces = ((start, text[start:end]) for start, end in _cuts(text[:LONGEST]))
+    return [Passage.of(piece, start) for start, piece in pieces if not piece.isspace()]
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _cuts(text: str) -> Iterator[tuple[int, int]]:
+    """Adjoining ranges that end, where they can, with a line, a sentence or a word."""
+    start = 0
+    while start < len(text):
+        sample = text[start : start + WIDTH]
+        end = min(len(text), start + WIDTH * len(sample) // _size(sample))
+        if end < len(text):
+            middle = (start + end) // 2
+            found = (max(text.rfind(mark, middle, end) for mark in marks) for marks in _BREAKS)
+            end = next((at + 1 for at in found if at >= 0), end)
+        yield start, end
+        start = end

@@ -1,0 +1,86 @@
+"""From text to the terms that keyword search matches, in any script."""
+
+import re
+import unicodedata
+
+from Stemmer import Stemmer  # type: ignore[import-not-found]
+
+# Scripts that put no space between words: Thai, Lao, Myanmar, Khmer, kana, Han; and Hangul,
+# whose words carry their particles.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the vowels of Indic scripts.
+_RUN = re.compile(f"[{_UNSPACED}]+")
+_WORD = re.compile(rf"[\w{_MARKS}]+")
+_JOINT = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+
+# Words that say nothing of a subject.
+_COURTESY = """
+    ah ahead alright awesome bye cheers continue cool fine good goodbye got great ha haha hello hey
+    hi hmm lol nice no nope oh ok okay perfect please proceed right sounds sure thank thanks thx
+    wow yeah yep yes"""
+_POINTING = "he her him his it its one she that their them then there these they this those"
+_GRAMMAR = """
+    a about after again all also am an and any anything are aren as at be because been before being
+    both but by can could couldn d did didn do does doesn doing don done each either else for from
+    get go had has have haven having here hers herself himself how i if in into is isn itself just
+    kind let like ll m many may me might more most much must my myself nor not now of on only or
+    other our ours re really s shall should so some something such t tell than the theirs
+    themselves to too us ve very was wasn we well were weren what when where which while who whom
+    whose why will with won would wouldn you your yours yourself"""
+_STOP = frozenset(f"{_COURTESY} {_POINTING} {_GRAMMAR}".split())
+_CHINESE_COURTESY = (
+    "谢谢|感谢|多谢|你好|您好|再见|好的|好吧|是的|对的|可以|没问题|不客气|不用了|知道了|明白了|继续|"
+    "太好了|嗯|(?<![一-鿿])[好对行是](?![一-鿿])"
+)
+_CHINESE_STOP = re.compile(
+    f"{_CHINESE_COURTESY}|请问|麻烦|非常|为?什么|怎么样?|多少|[这那哪][里儿个些家]?|一[下个家些]|"
+    "有没有|我们|[的了吗呢吧啊呀啦哦是我你您他她它请]"
+)
+_COURTEOUS = re.compile(rf"\b(?:{'|'.join(_COURTESY.split())})\b|{_CHINESE_COURTESY}", re.I)
+_POINTS_BACK = re.compile(rf"\b(?:{'|'.join(_POINTING.split())})\b|[这那它他她呢]", re.I)
+SHORT = 200  # Characters. A longer request stands by itself.
+
+
+def words(name: str) -> str:
+    """`getUser_id` as `get User id`."""
+    return _JOINT.sub(" ", name)
+
+
+def terms(text: str) -> list[str]:
+    """Stems of words, identifiers whole and in parts, and characters singly and in pairs."""
+    found: list[str] = []
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+        for run in _RUN.findall(text):
+            for part in _CHINESE_STOP.split(run):
+                found += [*part, *map(str.__add__, part, part[1:])]
+        text = _RUN.sub(" ", text)
+    spaced = _WORD.findall(text)
+    compound = [
+        word for word in spaced if "_" in word or not (word[1:].islower() or word.isdigit())
+    ]
+    spaced += (part for word in compound if len(parts := words(word).split()) > 1 for part in parts)
+    kept = [word for word in map(str.casefold, spaced) if word not in _STOP]
+    # A stemmer cannot be shared between threads, and its cache would hold users' words.
+    found += Stemmer("english", 0).stemWords(kept)
+    return found
+
+
+def asks(text: str) -> bool:
+    return "?" in text or "？" in text
+
+
+def is_courtesy(text: str) -> bool:
+    """Whether the text only agrees, greets or thanks."""
+    if len(text) > SHORT or asks(text) or terms(text):
+        return False
+    return bool(_COURTEOUS.search(text) or not _WORD.search(text))
+
+
+def leans_back(text: str) -> bool:
+    """Whether the text says too little to be understood without the turn before it."""
+    if len(text) > SHORT:
+        return False
+    # A word of two characters gives three terms.
+    subjects = sum(1 / 3 if _RUN.match(term) else 1 for term in set(terms(text)))
+    return subjects < (3.5 if _POINTS_BACK.search(text) or _COURTEOUS.match(text) else 1.5)
