@@ -64,6 +64,7 @@ class Transaction(ABC):
     BLOB: ClassVar[str]
     BODY: ClassVar[str]
     RUN_ID: ClassVar[str]
+    SIZE: ClassVar[str]
     has_files: ClassVar[bool] = False
 
     saver: BaseCheckpointSaver[Any]

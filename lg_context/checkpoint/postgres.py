@@ -32,7 +32,7 @@ CREATE TABLE IF NOT EXISTS lg_context_tasks (
 TABLES = "lg_context_items, checkpoints, checkpoint_blobs, checkpoint_writes"
 SETUP_LOCK = int.from_bytes(b"lg-ctx")
 
-Statements = list[tuple[str, Any]]
+Statements = list[tuple[str, Any, bool | None]]
 Send = Callable[[Statements], list[Any]]
 
 
@@ -42,13 +42,16 @@ class Cursor:
     def __init__(self, send: Send) -> None:
         self.send = send
         self.queue: Statements = []
+        self.prepare: bool | None = None
 
     def execute(self, sql: str, params: Any = None) -> "Cursor":
-        self.queue.append((sql, params or None))
+        # In a pipeline, psycopg loses a statement prepared just after ALTER TABLE or ROLLBACK.
+        self.queue.append((sql, params or None, self.prepare if params else False))
         return self
 
     def executemany(self, sql: str, rows: Sequence[Any]) -> None:
-        self.queue += [(sql, params) for params in rows]
+        for params in rows:
+            self.execute(sql, params)
 
     def fetchall(self) -> list[Any]:
         queue, self.queue = self.queue, []
@@ -74,6 +77,7 @@ class BoundSaver(PostgresSaver):
 
 class PostgresTransaction(Transaction):
     WRITES, BLOB, BODY, RUN_ID = "checkpoint_writes", "blob", "body", "metadata ->> 'run_id'"
+    SIZE = f"SELECT sum(pg_total_relation_size(t)) FROM unnest('{{{TABLES}}}'::regclass[]) t"
     saver: BoundSaver
 
     def __init__(self, cursor: Cursor, write: bool) -> None:
@@ -121,6 +125,7 @@ class Postgres(Database):
         with self.transaction(write=True) as tx:
             if tx.rows("SELECT to_regclass('lg_context_tasks')::text")[0][0] is None:
                 tx.run("SELECT pg_advisory_xact_lock(?)", [SETUP_LOCK])
+                tx.cursor.prepare = False
                 tx.saver.setup()
                 for statement in SCHEMA.split(";"):
                     tx.run(statement, ())
@@ -142,13 +147,13 @@ class Postgres(Database):
                 cursor.execute("COMMIT").fetchall()
             finally:
                 if not conn.closed and conn.info.transaction_status != TransactionStatus.IDLE:
-                    send([("ROLLBACK", None)])
+                    send([("ROLLBACK", None, False)])
 
     def rebuild(self) -> None:
         with self.connect() as (conn, send):
             if not conn.autocommit:
                 raise RuntimeError("VACUUM needs a Postgres connection with autocommit=True.")
-            send([(f"VACUUM (FULL, ANALYZE) {TABLES}", None)])
+            send([(f"VACUUM (FULL, ANALYZE) {TABLES}", None, False)])
 
     async def acall(self, work: Callable[[], T]) -> T:
         loop = asyncio.get_running_loop()
@@ -189,18 +194,16 @@ def needs_pipeline(conn: Any, statements: Statements) -> bool:
 
 def send(conn: Any, statements: Statements) -> list[Any]:
     """Execute the statements, and return the rows of the last."""
-    cursor = conn.cursor(binary=True, row_factory=dict_row)
     with conn.pipeline() if needs_pipeline(conn, statements) else nullcontext():
-        for sql, params in statements[:-1]:
-            conn.execute(sql, params)
-        cursor.execute(*statements[-1])
+        for sql, params, prepare in statements:
+            cursor = conn.cursor(binary=True, row_factory=dict_row)
+            cursor.execute(sql, params, prepare=prepare)
     return cursor.fetchall() if cursor.pgresult.ntuples else []
 
 
 async def asend(conn: Any, statements: Statements) -> list[Any]:
-    cursor = conn.cursor(binary=True, row_factory=dict_row)
     async with conn.pipeline() if needs_pipeline(conn, statements) else nullcontext():
-        for sql, params in statements[:-1]:
-            await conn.execute(sql, params)
-        await cursor.execute(*statements[-1])
+        for sql, params, prepare in statements:
+            cursor = conn.cursor(binary=True, row_factory=dict_row)
+            await cursor.execute(sql, params, prepare=prepare)
     return await cursor.fetchall() if cursor.pgresult.ntuples else []

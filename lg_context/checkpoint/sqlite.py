@@ -50,6 +50,7 @@ class SqliteTransaction(Transaction):
     WRITES, BLOB = "writes", "value"
     BODY = "(SELECT data FROM lg_context_bodies WHERE id = body)"
     RUN_ID = "json_extract(CAST(metadata AS TEXT), '$.run_id')"
+    SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     has_files = True
 
     def __init__(self, conn: sqlite3.Connection, saver: Any) -> None:

@@ -81,12 +81,16 @@ class Store:
             cleanup.tell_listeners(thread_id)
 
     @contextmanager
-    def converted(self, thread: Thread) -> Iterator[None]:
-        """Have the thread in our format for this block."""
-        if not thread.state.converted:
+    def converted(self, thread: Thread, *, by_run: bool = False) -> Iterator[None]:
+        """Have the thread in our format for this block.
+
+        Only a run converts it for good: the application behind a purge may still be a stock one.
+        """
+        was_ours = thread.state.converted
+        if not (was_ours if by_run else thread.is_converted()):
             migration.convert(thread, self.options)
         yield
-        if self.options.stock_format:
+        if self.options.stock_format or not (by_run or was_ours):
             migration.export(thread)
 
     def change(self, thread_id: str, work: Callable[[Thread], T], *, dry_run: bool = False) -> T:
@@ -101,7 +105,7 @@ class Store:
     def rehearse(self, thread_id: str, work: Callable[[Thread], T]) -> T:
         """Do work that only reads. A thread in the stock format is converted in a scratch copy."""
         with self.open(thread_id) as thread:
-            if thread.state.converted:
+            if thread.is_converted():
                 with thread.rewriting():
                     return work(thread)
             scratch = Memory(InMemorySaver())
@@ -170,7 +174,7 @@ class Store:
             else:
                 if thread.state.converted:
                     thread.manifest(under.ns, under.id)
-                with self.converted(thread):
+                with self.converted(thread, by_run=True):
                     recorder.put(config, checkpoint, metadata)
                     if options.keep_last and not under.ns:
                         retention.prune(thread, options.keep_last, thorough=False)
@@ -184,7 +188,7 @@ class Store:
             ):
                 thread.tx.saver.put_writes(at.config, writes, task_id, task_path)
             else:
-                with self.converted(thread):
+                with self.converted(thread, by_run=True):
                     recorder.put_writes(at, writes, task_id, task_path)
 
     def stays_stock(self, thread: Thread) -> bool:
@@ -303,10 +307,10 @@ class Store:
 
         if dry_run:
             with self.open(thread_id) as thread:
-                count = 0 if thread.state.converted else len(thread.tx.find(thread.config))
+                count = 0 if thread.is_converted() else len(thread.tx.find(thread.config))
             return count, self.rehearse(thread_id, erase) if erase_removed else 0
         with self.open(thread_id, write=True) as thread:
-            count = 0 if thread.state.converted else migration.convert(thread, self.options)
+            count = 0 if thread.is_converted() else migration.convert(thread, self.options)
             with thread.rewriting():
                 erased = erase(thread)
         self.cleanup.holders(thread.tasks, thread.erased)
@@ -314,11 +318,28 @@ class Store:
 
     def export(self, thread_id: str, dry_run: bool) -> int:
         with self.open(thread_id, write=not dry_run) as thread:
-            if not thread.state.converted:
+            if not any(thread.state.counts) and not thread.state.converted:
                 return 0
-            return len(thread.tx.find(thread.config)) if dry_run else migration.export(thread)
+            if dry_run:
+                return len(thread.tx.find(thread.config)) if thread.state.converted else 0
+            return migration.export(thread)
+
+    def describe(self, thread_id: str) -> dict[str, Any]:
+        with self.open(thread_id) as thread:
+            saved = thread.get("")
+            stored = "lg-context" if thread.state.converted else "stock"
+            return {"updated": saved and retention.written_at(saved).isoformat(), "format": stored}
+
+    def size(self) -> int:
+        with self.transaction() as tx:
+            return int(tx.rows(tx.SIZE)[0][0])
 
     def vacuum(self) -> None:
+        with self.transaction() as tx:
+            known = {row[0] for row in tx.rows("SELECT thread_id FROM lg_context_threads")}
+            abandoned = known - tx.threads().keys()  # As by a stock saver's `delete_thread`.
+        for thread_id in abandoned:
+            self.delete_if(thread_id, retention.is_abandoned)
         with self.transaction(write=True) as tx:
             for kind in (cleanup.REBUILD, cleanup.TRUNCATE) if tx.has_files else ():
                 cleanup.add(tx, kind)

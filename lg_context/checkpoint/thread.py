@@ -97,13 +97,19 @@ class Thread:
         saved = self.tx.saver.get_tuple(Address(self.id, ns, checkpoint_id).config)
         if saved and (manifest := fmt.manifest_of(saved)):
             remember(self.cache.manifests, (ns, manifest.checkpoint["id"]), manifest)
+        elif saved:
+            self.state.converted = False
         return saved
+
+    def is_converted(self) -> bool:
+        """A stock saver may have finished a run here since the thread was converted."""
+        if self.state.converted:
+            self.get("")
+        return self.state.converted
 
     def manifest(self, ns: str, checkpoint_id: str) -> Manifest | None:
         if checkpoint_id and (ns, checkpoint_id) not in self.cache.manifests:
-            saved = self.get(ns, checkpoint_id)
-            if saved and not fmt.manifest_of(saved):
-                self.state.converted = False  # A stock saver has written here since.
+            self.get(ns, checkpoint_id)
         return self.cache.manifests.get((ns, checkpoint_id))
 
     def history(self) -> Iterator[tuple[Address, CheckpointTuple]]:

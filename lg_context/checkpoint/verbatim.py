@@ -4,7 +4,7 @@ LangGraph's own turns an object whose class it cannot or may not import into a p
 writing that back would change the user's state for good.
 """
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,12 +33,24 @@ class Opaque(SimpleNamespace):
     _has_fields: bool
 
 
-@cache
+class Sealed:
+    """An object that holds no text, such as a date or an array, as it was stored."""
+
+    __slots__ = ("stored",)
+
+    def __init__(self, code: int, data: bytes) -> None:
+        self.stored = code, data
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sealed) and self.stored == other.stored
+
+
+@lru_cache(maxsize=1024)
 def opaque_class(code: int, header: tuple[Any, ...], has_fields: bool) -> type[Opaque]:
     return type(header[1], (Opaque,), {"_code": code, "_header": header, "_has_fields": has_fields})
 
 
-@cache
+@lru_cache(maxsize=1024)
 def message_class(module: str, name: str, type_: str) -> type[BaseMessage]:
     """A namesake of the application's own message class."""
     return type(name, (CLASSES.get(type_, BaseMessage),), {"__module__": module})
@@ -77,10 +89,10 @@ class Verbatim:
         if code == jsonplus.EXT_TRANSCRIPT_REF:
             return SAFE._unpack_ext_hook(code, data)
         if code > jsonplus.EXT_PYDANTIC_V2:
-            return ormsgpack.Ext(code, data)
+            return Sealed(code, data)
         module, name, payload, *rest = self.unpack(data)
         if module in NO_TEXT:
-            return ormsgpack.Ext(code, data)
+            return Sealed(code, data)
         if (module, name) == ("langgraph.types", "Send"):
             send = Send(payload[0], payload[1])
             send.timeout = payload[2] if len(payload) > 2 else None
@@ -98,6 +110,8 @@ class Verbatim:
         return cls.model_construct(**fields)
 
     def extend(self, obj: Any) -> Any:
+        if isinstance(obj, Sealed):
+            return ormsgpack.Ext(*obj.stored)
         if isinstance(obj, Opaque):
             module, name, *rest = obj._header
             payload = vars(obj) if obj._has_fields else obj.argument
