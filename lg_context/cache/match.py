@@ -24,10 +24,10 @@ REACH = 0.4
 AGREEMENT = 0.55
 """Two answers are the same if their gists have this cosine."""
 SAME_GIST = 0.9
-LEAD = 0.5
+"""From this cosine, other words in a template's slot are taken for synonyms."""
+LEAD = 0.42
 """By how much the nearest question's answer must outweigh the strongest other answer."""
 SPREAD = 1.5
-WIDTH = 1.0
 NOISE = 0.2
 
 
@@ -51,7 +51,7 @@ class Neighbourhood:
         if self._distances[0] > REACH:
             return None
         nearest = Wording.of(self.entries[0].question)
-        if self._distances[0] <= CLOSE and self._wording.words == nearest.words != ():
+        if self._distances[0] <= CLOSE and self._wording.repeats(nearest):
             return self.entries[0]
         gists = self._scale.gist(unpack([entry.vector(1) for entry in self.entries]))
         likeness = gists @ gists.T
@@ -106,7 +106,7 @@ class Neighbourhood:
         The weights are those of kernel ridge regression: they rebuild the question from its
         neighbours. Near-copies share one weight, and a neighbour behind another gets little.
         """
-        width = WIDTH * max(float(self._distances[-1]), REACH)
+        width = max(float(self._distances[-1]), REACH)
         kernel = np.exp(-self._between / width) + NOISE * np.eye(len(self.entries))
         weights = np.linalg.solve(kernel, np.exp(-self._distances / width))
         others = (likeness[~agreeing][:, ~agreeing] > AGREEMENT) @ weights[~agreeing]

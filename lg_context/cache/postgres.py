@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from threading import Lock
 from typing import Any
+from urllib.parse import unquote
 
 from lg_context.cache.records import Entry, Place
 from lg_context.cache.store import Store
@@ -102,7 +103,7 @@ class PostgresStore(Store):
             f"SELECT entry FROM {_table(place)} WHERE shelf = ? ORDER BY vector <#> ?::halfvec"
         )
         # Other users' entries share the graph, so it is searched until enough of ours turn up.
-        sql("BEGIN; SET LOCAL hnsw.iterative_scan = relaxed_order")
+        sql("SET hnsw.iterative_scan = relaxed_order")
         where = f"e.id = ANY(ARRAY({nearest} LIMIT {_NEAREST}))"
         return self._live(sql, where, place.shelf, _text(place))
 
@@ -124,5 +125,7 @@ def _text(place: Place) -> str:
 
 
 def without_password(url: str) -> str:
-    url = re.sub(r"^([^:]+://[^:/@]*):[^/]*@", r"\1@", url)
-    return re.sub(r"(?<=[?&])\w*(?:password|secret)=[^&]*&?", "", url).rstrip("?&")
+    start, _, query = re.sub(r"^([^:]+://[^:/@]*):[^/]*@", r"\1@", url).partition("?")
+    secret = re.compile(r"\w*(password|secret|_key)=")
+    kept = "&".join(part for part in query.split("&") if not secret.match(unquote(part)))
+    return f"{start}?{kept}" if kept else start
