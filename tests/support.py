@@ -103,7 +103,7 @@ def events(graph, messages, config=THREAD):
 
 def assert_valid(prompt):
     body = list(itertools.dropwhile(lambda message: message.type == "system", prompt))
-    assert body[0].type == "human", "the user speaks first"
+    assert [message.type for message in body[:1]] == ["human"], "the user speaks first"
     assert body[-1].type != "ai", "a prompt cannot end on the model's turn"
     waiting = set()
     for before, message in itertools.pairwise([body[0], *body]):

@@ -31,6 +31,11 @@ class Node(Runnable[Any, Update]):
         return await arun(off_loop(flow) if self.may_block else flow)
 
     @property
+    def __name__(self) -> str:
+        """What `add_sequence` calls the node."""
+        return self.get_name()
+
+    @property
     def may_block(self) -> bool:
         """Whether the code between the flow's requests must stay off the event loop."""
         return False

@@ -41,7 +41,7 @@ class ClearToolResults(Editor):
         budget: Budget,
         *,
         trigger: Trigger | None = None,
-        keep: int = cuts.LAST_STEPS,
+        keep: int = cuts.LAST_REPLIES,
         include: Collection[str] | None = None,
         exclude: Collection[str] = (),
         clear_arguments: bool = False,

@@ -27,7 +27,7 @@ class Summarize(Editor):
             them, and a dict all. A prompt over its budget always triggers.
         keep: How much recent history stays word for word.
         prompt: Must hold `{messages}`, and may hold `{words}`, the length wanted.
-        summary_tokens: The size past which the summary is folded.
+        summary_tokens: The most that the summary may take; past that it is folded.
         ledger_tokens: The size of the list of identifiers that left the prompt; 0 for none.
         chunk_tokens: The most that `model` reads at once. By default, from its profile.
         timeout: Seconds to wait for each call of `model`.
@@ -81,7 +81,7 @@ class Summarize(Editor):
             _check_kept(window, leaving, config)
         unread = self._unread(window, leaving)
         writer = self._writer(window, config)
-        summaries = yield from self._summaries(window, unread, writer)
+        written = yield from self._summary(window, unread, writer)
         if self.persist and writer.failed and window.tokens <= window.limit:
             return window  # Deleting can wait for a better summary.
         gone = {step.start for step in leaving}
@@ -89,12 +89,12 @@ class Summarize(Editor):
         identifiers = ledger.updated(
             window, unread, staying, ledger.allowance(window, self.ledger_tokens)
         )
-        after = window.without(leaving, summaries=summaries, ledger=identifiers, squeezed=None)
+        after = window.without(leaving, summary=written, ledger=identifiers, squeezed=None)
         return self.done("summarized", window, after, summaries=1, **writer.figures)
 
     def _unread(self, window: Window, leaving: list[Step]) -> list[BaseMessage]:
         """What is leaving, and whatever left earlier that no summary covers."""
-        covered = {id_ for record in window.summaries for id_ in record["sources"]}
+        covered = set(window.summary["sources"] if window.summary else ())
         messages = [m for step in leaving for m in window.messages[step.start : step.end]]
         messages += (message for message in window.absent() if message.id not in covered)
         if self.persist:  # The stored summary is in the plan already.
@@ -108,22 +108,18 @@ class Summarize(Editor):
         chunk = self.chunk_tokens or max(SMALLEST_CHUNK, fits - count(self.prompt))
         return Summarizer(self.model, self.prompt, chunk, self.timeout, count, config)
 
-    def _summaries(
+    def _summary(
         self, window: Window, unread: list[BaseMessage], writer: Summarizer
-    ) -> Flow[list[Derived]]:
-        """One record for each compaction until they fold, so that an erasure costs only one."""
-        share, records = summary.share(window, self.summary_tokens), list(window.summaries)
-        if unread:
-            passages = summary.passages(window, unread)
-            most = share if self.model else summary.extract_size(passages, share)
-            text = yield from writer.write(passages, most)
-            records.append(derive(text, (str(message.id) for message in unread)))
-            records.sort(key=lambda r: window.index(r["sources"][-1]) if r["sources"] else -1)
-        whole = "\n".join(record["text"] or "" for record in records)
-        if writer.count(whole) <= share:
-            return records
-        text = yield from writer.write(passages_of(whole), share)
-        return [derive(text, (id_ for record in records for id_ in record["sources"]))]
+    ) -> Flow[Derived | None]:
+        """The summary so far, folded together with the messages that it does not cover."""
+        old = window.summary
+        if not unread:
+            return old
+        passages = passages_of(old["text"] or "") if old else []
+        passages += summary.passages(window, unread)
+        share = summary.share(window, self.summary_tokens, extractive=self.model is None)
+        text = yield from writer.write(passages, share)
+        return derive(text, [*(old["sources"] if old else ()), *(str(m.id) for m in unread)])
 
 
 def _check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> None:

@@ -42,7 +42,7 @@ class Summarizer:
     def write(self, passages: list[Passage], share: int) -> Flow[str]:
         """A summary of all the passages, within `share` tokens."""
         while self.model is not None and not self.failed:
-            text = yield from self._read(passages, max(40, share // 3))
+            text = yield from self._read(passages, max(40, share * 2 // 3))
             if self.count(text) <= share:
                 return text
             read, passages = sum(len(said) for _, said in passages), passages_of(text)
@@ -52,6 +52,8 @@ class Summarizer:
 
     def _extract(self, passages: list[Passage], tokens: int) -> str:
         whole = "\n".join(map(summary.line, passages))
+        # An extract must be well short of what it replaces, or nothing is freed.
+        tokens = min(tokens, max(40, len(whole.encode(errors="replace")) // 7))
         return extract(passages, tokens, self.count) or clip(whole, tokens // 2)
 
     def _read(self, passages: list[Passage], tokens: int) -> Flow[str]:
@@ -72,9 +74,8 @@ class Summarizer:
             raise
         except Exception as error:
             if is_too_long(error) and (size := self.count(transcript)) > 2 * SMALLEST_CHUNK:
-                self.chunk_tokens = min(size, self.chunk_tokens) // 2
-                if self.chunk_tokens >= SMALLEST_CHUNK:
-                    return (yield from self._read(chunk, tokens))
+                self.chunk_tokens = min(self.chunk_tokens, size // 2)
+                return (yield from self._read(chunk, tokens))
             return self._fail(type(error).__name__)
         note = str(getattr(reply, "text", reply)).strip()
         usage = getattr(reply, "usage_metadata", None) or {}

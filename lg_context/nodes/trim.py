@@ -1,5 +1,7 @@
 """The hard backstop."""
 
+import math
+
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
@@ -8,6 +10,7 @@ from lg_context.window import cuts
 from lg_context.window.budget import Budget
 from lg_context.window.fit import fit
 from lg_context.window.sizes import Size, optional_number, parse_size
+from lg_context.window.steps import Step
 from lg_context.window.view import Window
 
 
@@ -38,16 +41,18 @@ class Trim(Editor):
         self.max_messages = optional_number("max_messages", max_messages, least=1)
         self.keep = None if keep is None else parse_size("keep", keep)
 
-    def _surplus(self, window: Window) -> bool:
-        return self.max_messages is not None and bool(cuts.beyond(window, self.max_messages))
+    def _surplus(self, window: Window) -> list[Step]:
+        if self.max_messages is None:
+            return []
+        return cuts.beyond(window, ("messages", self.max_messages), math.inf)
 
     def due(self, window: Window) -> bool:
-        return window.tokens > window.limit or self._surplus(window)
+        return window.tokens > window.limit or bool(self._surplus(window))
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         yield from ()
         after = window
-        if self.max_messages and (surplus := cuts.beyond(window, self.max_messages)):
-            deeper = cuts.leaving(window, self.keep, window.room) if self.keep else []
+        if surplus := self._surplus(window):
+            deeper = cuts.beyond(window, self.keep, window.room) if self.keep else []
             after = window.without(cuts.from_a_turn(window, max(surplus, deeper, key=len)))
         return self.done("trimmed", window, fit(after, self.keep))

@@ -1,48 +1,92 @@
-"""When to compact, and which steps then leave the prompt."""
+"""When to compact, and which steps then leave the prompt.
+
+The figures come from the sweep in benchmarks/window.py.
+"""
+
+from bisect import bisect_right
 
 from lg_context.window.sizes import Size, in_tokens
 from lg_context.window.steps import Step
 from lg_context.window.text import role
 from lg_context.window.view import Window, total
 
-# Chosen from the sweep in benchmarks/window.py.
-TRIGGER: Size = ("fraction", 0.6)
-KEEP: Size = ("fraction", 0.08)
-LAST_STEPS = 3
+EARLIEST: Size = ("fraction", 0.35)
+LEAST_BATCH = 2500
+BESIDE_RECALL = 0.6  # The share of its room that history may take while recall needs the rest.
+REWRITE = 11.5  # Writing a token to a provider's cache costs this many reads of it more.
+LAST_REPLIES = 3
+LAST_TALK = 0.1  # The share of the budget that recent conversation keeps.
+MOST_KEPT, MOST_KEPT_IF_ASKED = 0.3, 0.5  # Shares of the room.
+
+
+def over(window: Window) -> bool:
+    return window.tokens - window.parts["recall"] > window.limit
 
 
 def triggered(window: Window, trigger: list[list[Size]] | None) -> bool:
-    if window.tokens - window.parts["recall"] > window.limit:
+    if over(window):
         return True
     if trigger is not None:
         return window.reached(trigger)
-    # A large system prompt or request reaches the fraction alone, which is no reason to compact.
-    return window.reached([[TRIGGER]]) and total(window.movable) >= 0.4 * window.room
+    history = total(window.movable) + window.parts["summary"]
+    if window.plan.get("recalled") and history > BESIDE_RECALL * window.room:
+        return True
+    return history >= LEAST_BATCH and window.reached([[EARLIEST]]) and _pays(window)
 
 
-def leaving(window: Window, keep: Size | None, most: float) -> list[Step]:
-    """The oldest steps that may leave, sparing the latest ones up to `keep` and `most` tokens.
+def _pays(window: Window) -> bool:
+    """Whether reading the old steps again has by now cost what compacting them away would.
 
-    By default the last few steps stay too, so that the model knows what it has just done.
+    That is the cheapest rhythm for a cost that recurs against one that is paid at once.
     """
-    size, steps = keep or KEEP, window.movable
-    by_messages = size[0] == "messages"
-    if by_messages:  # Those that count towards `keep` include the request.
-        request = [step for step in window.history if step.start <= window.request < step.end]
-        latest = sorted([*steps, *request], key=lambda step: step.start)
-    else:
-        latest = steps
-    tokens = messages = 0
-    first = len(window.messages)
-    for count, step in enumerate(reversed(latest), 1):
+    steps = _beyond_default(window)
+    replies = [step.start for step in window.history if role(step.shown[0]) == "ai"]
+    read = sum(s.tokens * (len(replies) - bisect_right(replies, s.start)) for s in steps)
+    memory = max(window.parts["summary"], min(total(steps) // 4, window.space // 8))
+    rewritten = total(window.movable) - total(steps) + memory
+    return total(steps) >= LEAST_BATCH and read >= REWRITE * rewritten
+
+
+def to_summarize(window: Window, trigger: list[list[Size]] | None, keep: Size | None) -> list[Step]:
+    """The steps to summarize now: none, unless that frees a real amount or the budget says so."""
+    if not triggered(window, trigger):
+        return []
+    most = MOST_KEPT_IF_ASKED * window.room
+    steps = beyond(window, keep, most) if keep else _beyond_default(window)
+    return steps if 3 * total(steps) >= total(window.movable) or over(window) else []
+
+
+def _beyond_default(window: Window) -> list[Step]:
+    """The model's last few steps stay, so that it knows what it has just done, and recent talk."""
+    steps, most = window.movable, MOST_KEPT * window.room
+    kept = tokens = replies = 0
+    for step in reversed(steps):
         tokens += step.tokens
-        wanted = messages < size[1] if by_messages else tokens <= in_tokens(size, window.limit)
-        wanted = wanted or (keep is None and count <= LAST_STEPS)
-        if step is not window.history[-1] and not (wanted and tokens <= most):
+        talk = len(step.shown) == 1 and tokens <= LAST_TALK * window.limit
+        # The oldest of the last few goes if it is large: all that stays is billed afresh.
+        last_few = replies < LAST_REPLIES - (tokens > most / 2)
+        wanted = tokens <= most and (last_few or talk)
+        if not wanted and step is not window.history[-1]:
             break
+        replies += role(step.shown[0]) == "ai"
+        kept += 1
+    return steps[: len(steps) - kept]
+
+
+def beyond(window: Window, keep: Size, most: float) -> list[Step]:
+    """The oldest steps, sparing the latest ones up to `keep` and to `most` tokens."""
+    steps, by_messages = window.movable, keep[0] == "messages"
+    most = most if by_messages else min(most, in_tokens(keep, window.limit))
+    kept = tokens = messages = 0
+    for step in reversed(steps):
+        tokens += step.tokens
         messages += len(step.shown)
-        first = step.start
-    return [step for step in steps if step.start < first]
+        request = step.start < window.request  # Once it is among the latest, it counts.
+        wanted = tokens <= most and not (by_messages and messages + request > keep[1])
+        if not wanted and step is not window.history[-1]:
+            break
+        kept += 1
+    return steps[: len(steps) - kept]
 
 
 def from_a_turn(window: Window, steps: list[Step]) -> list[Step]:
@@ -55,24 +99,3 @@ def from_a_turn(window: Window, steps: list[Step]) -> list[Step]:
             break
         count += 1
     return window.movable[:count]
-
-
-def beyond(window: Window, messages: int) -> list[Step]:
-    """The oldest steps that must leave for at most so many messages to stay."""
-    surplus = sum(len(step.shown) for step in window.movable) + (window.request >= 0) - messages
-    steps = []
-    for step in window.movable:
-        if surplus <= 0 or step is window.history[-1]:
-            break
-        steps.append(step)
-        surplus -= len(step.shown)
-    return steps
-
-
-def to_summarize(window: Window, trigger: list[list[Size]] | None, keep: Size | None) -> list[Step]:
-    """The steps to summarize now: none, unless that frees a real amount or the budget says so."""
-    if not triggered(window, trigger):
-        return []
-    steps = leaving(window, keep, window.room * (0.5 if keep else 0.3))
-    worthwhile = 3 * total(steps) >= total(window.movable)
-    return steps if worthwhile or window.tokens - window.parts["recall"] > window.limit else []

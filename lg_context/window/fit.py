@@ -63,7 +63,7 @@ def _too_large(window: Window, needed: int) -> BudgetError:
 
 def drop_history(window: Window, keep: Size | None) -> Window:
     free = window.room - window.parts["summary"] - window.parts["recall"] - SLACK
-    steps = cuts.leaving(window, keep or ("fraction", 1.0), free * (1 if keep else REFILL))
+    steps = cuts.beyond(window, keep or ("fraction", 1.0), free * (1 if keep else REFILL))
     steps = cuts.from_a_turn(window, steps)
     return window.without(steps) if steps else window
 

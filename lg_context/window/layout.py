@@ -1,7 +1,10 @@
 """From the messages and the plan to the prompt."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import count
+from operator import attrgetter
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
@@ -15,22 +18,52 @@ SUMMARY_HEADING = "[Summary of earlier messages, for reference. It is not a new 
 LEDGER_HEADING = "[Exact identifiers from earlier messages]\n"
 
 
+class Positions(dict[str, int]):
+    """Each message's place in the list, by its id."""
+
+    def __init__(self) -> None:
+        self._checked: set[str] = set()
+
+    @classmethod
+    def of(cls, messages: Sequence[BaseMessage]) -> "Positions":
+        positions = cls()
+        with suppress(AttributeError):
+            positions.update(zip(map(attrgetter("id"), messages), count()))
+        if None in positions or len(positions) != len(messages):  # type: ignore[comparison-overlap]
+            raise ValueError(
+                "Each item must be a LangChain message with an id of its own. Declare the channel "
+                "as Annotated[list, add_messages], as ContextState and MessagesState do."
+            )
+        return positions
+
+    def holds(self, record: Derived) -> bool:
+        """Derived text is shown only while all its sources are in the thread."""
+        if record["text"] is None:
+            return False
+        name = record["lg_context_derived"]
+        if name not in self._checked and all(map(self.__contains__, record["sources"])):
+            self._checked.add(name)
+        return name in self._checked
+
+
 class Layout:
     """The prompt as steps, in order: system messages, kept messages, the summary and the ledger,
     and recent messages, with recalled text just before the current request."""
 
     def __init__(
-        self, messages: Sequence[BaseMessage], plan: Plan, position: dict[str, int] | None = None
+        self, messages: Sequence[BaseMessage], plan: Plan, position: Positions | None = None
     ) -> None:
         self.messages, self.plan = messages, plan
-        self.position = _positions(messages) if position is None else position
+        self.position = Positions.of(messages) if position is None else position
         self.head = next((i for i, m in enumerate(messages) if role(m) != "system"), len(messages))
         """How many system messages lead the conversation."""
         backwards = range(len(messages) - 1, self.head - 1, -1)
         self.request = next((i for i in backwards if is_request(messages[i])), -1)
         self.request_id = messages[self.request].id if self.request >= 0 else None
-        self.summaries = [record for record in plan.get("summaries", ()) if self._sound(record)]
-        self.ledger = ledger if (ledger := plan.get("ledger")) and self._sound(ledger) else None
+        records = plan.get("summary"), plan.get("ledger")
+        self.summary, self.ledger = (r if r and self.position.holds(r) else None for r in records)
+        self.unsound = records != (self.summary, self.ledger)
+        """Whether some derived text has lost a source, and must be rebuilt."""
         self.tail = max(self.head, self._cut() + 1)
         """Where the unbroken run of recent messages starts."""
         self.history = self._history()
@@ -41,23 +74,10 @@ class Layout:
     def lookup(self, message_id: str) -> BaseMessage | None:
         return self.messages[self.position[message_id]] if message_id in self.position else None
 
-    def _sound(self, record: Derived) -> bool:
-        """Derived text is shown only while all its sources are in the thread."""
-        return record["text"] is not None and all(
-            map(self.position.__contains__, record["sources"])
-        )
-
-    @property
-    def unsound(self) -> bool:
-        """Whether some derived text has lost a source, and must be rebuilt."""
-        lost_ledger = self.ledger is None and self.plan.get("ledger") is not None
-        return lost_ledger or len(self.summaries) < len(self.plan.get("summaries", ()))
-
     def _cut(self) -> int:
         if (cut := self.plan.get("cut")) is None or cut in self.position:
             return self.index(cut)
-        covered = (self.position[id_] for record in self.summaries for id_ in record["sources"])
-        return max(covered, default=-1)
+        return max(map(self.index, self.summary["sources"] if self.summary else ()), default=-1)
 
     def _history(self) -> list[Step]:
         kept = sorted({self.request, *map(self.index, self.plan.get("kept", ()))})
@@ -84,6 +104,8 @@ class Layout:
                 for through, rule in rules:
                     if step.start <= through:
                         shown = edits.cleared(shown, rule, readable)
+            elif shown[0].type == "ai":
+                shown = [edits.without_loose_reasoning(shown[0])]
             if lengths:
                 shown = [
                     edits.shortened(m, lengths[m.id], readable) if m.id in lengths else m
@@ -96,7 +118,7 @@ class Layout:
     @cached_property
     def memory(self) -> str:
         """The summary and the ledger, as the model reads them."""
-        summary = "\n".join(filter(None, (record["text"] for record in self.summaries)))
+        summary = self.summary["text"] if self.summary else None
         ledger = self.ledger["text"] if self.ledger else None
         sections = ((SUMMARY_HEADING, summary), (LEDGER_HEADING, ledger))
         text = "\n\n".join(heading + section for heading, section in sections if section)
@@ -114,7 +136,7 @@ class Layout:
                 steps.insert(before, written("recall", HumanMessage(text)))
         if self.memory:
             # A ledger with no cut still follows the opening message, which so stays cached.
-            tail = self.tail if self.summaries or self.plan.get("cut") else self.head + 1
+            tail = self.tail if self.summary or self.plan.get("cut") else self.head + 1
             after = max((i + 1 for i, s in enumerate(steps) if 0 <= s.start < tail), default=0)
             steps.insert(after, written("summary", HumanMessage(self.memory)))
         system = [Step([self.messages[i]], i, i + 1, "system") for i in range(self.head)]
@@ -136,16 +158,3 @@ class Layout:
         shown = {i for s in self.history if s.start < self.tail for i in range(s.start, s.end)}
         left = (self.messages[i] for i in range(self.head, self.tail) if i not in shown)
         return [message for message in left if not is_filler(message)]
-
-
-def _positions(messages: Sequence[BaseMessage]) -> dict[str, int]:
-    try:
-        position = {message.id: index for index, message in enumerate(messages)}
-    except AttributeError:
-        position = {None: 0}
-    if None in position or len(position) != len(messages):
-        raise ValueError(
-            "Each item must be a LangChain message with an id of its own. Declare the channel as "
-            "Annotated[list, add_messages], as ContextState and MessagesState do."
-        )
-    return position  # type: ignore[return-value]

@@ -43,11 +43,14 @@ def answers(message: BaseMessage) -> Sequence[str]:
 
 
 def is_filler(message: BaseMessage) -> bool:
+    """Whether it only holds a place: for the providers' rules, or for an erased message."""
+    if not message.content and str(message.id).startswith("erased:"):
+        return message.type != "tool"
     return message.additional_kwargs.get(OURS) == "filler"
 
 
 def is_request(message: BaseMessage) -> bool:
-    ours = OURS in message.additional_kwargs
+    ours = OURS in message.additional_kwargs or is_filler(message)
     return role(message) == "human" and not ours and not answers(message)
 
 
@@ -119,9 +122,10 @@ def joined(steps: list[Step]) -> list[Step]:
     for step in steps:
         first = role(step.shown[0])
         seam = step.start != end or end < 0
-        if first == "ai" and (not last or (last == "ai" and (seam or len(step.shown) > 1))):
+        after_reply = last == "ai" and first in ("ai", "system") and (seam or len(step.shown) > 1)
+        if after_reply or (first == "ai" and not last):
             out.append(written("filler", HumanMessage(CONTINUE)))
-        elif first == "human" and (last == "tool" or (seam and last == "human")):
+        elif first == "human" and (last == "tool" or (seam and last in ("human", "system"))):
             out.append(written("filler", AIMessage("Noted.")))
         out.append(step)
         if last or first != "system":

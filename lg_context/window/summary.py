@@ -1,6 +1,7 @@
 """What a summarizer is asked, and how large its answer may be."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 
 from langchain_core.messages import BaseMessage
 
@@ -11,7 +12,7 @@ from lg_context.window.view import Window
 PROMPT = """\
 Below is part of a conversation that is about to leave an assistant's memory. Write the notes \
 that the assistant needs to carry on, in at most {words} words and in the conversation's own \
-language.
+language. It may open with earlier notes, which yours replace.
 
 Keep facts about the user, their goals and constraints, decisions with their reasons, what was \
 tried and how it ended, and what is still open. Copy names, numbers and identifiers exactly. \
@@ -27,28 +28,31 @@ Passage = tuple[str, str]
 """A speaker, if there is one, and what they said."""
 
 
-def share(window: Window, tokens: int | None) -> int:
+def share(window: Window, tokens: int | None, extractive: bool) -> int:
     """How large the summary may grow. It is read on every call, so it grows slower than budgets."""
     if tokens is not None:
         return min(tokens, window.space // 3)
-    return min(window.space // 5, 400 + window.space // 40)
+    return min(
+        window.space // 5, 250 + window.space // 150 if extractive else 400 + window.space // 40
+    )
 
 
 def passages(window: Window, messages: Iterable[BaseMessage]) -> list[Passage]:
-    """Each message whole, but for the middle of a result that no prompt could ever have held."""
-    most = max(100_000, 8 * window.budget.limit)
-    out = []
+    """Each message whole, but for the middle of a result that no prompt could ever have held.
+
+    Results lose their indentation, and the long lines that an earlier one had too.
+    """
+    most, out = max(100_000, 8 * window.budget.limit), []
+    read: set[str] = set()
     for message in messages:
         text = plain(message)
-        out.append((speaker(message), clip(text, most) if message.type == "tool" else text))
+        if message.type == "tool":
+            lines = [" ".join(row.split()) for row in clip(text, most).splitlines()]
+            new = ["..." if len(row) > 30 and row in read else row for row in lines if row]
+            text = "\n".join(row for row, _ in groupby(new))
+            read.update(lines)
+        out.append((speaker(message), text))
     return out
-
-
-def extract_size(passages: list[Passage], share: int) -> int:
-    """An extract must be well short of what it replaces, or nothing is freed."""
-    return min(
-        share, max(40, sum(len(text.encode(errors="replace")) for _, text in passages) // 10)
-    )
 
 
 def line(passage: Passage) -> str:

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from lg_context.window.budget import Budget
 from lg_context.window.edits import READ_TOOL
-from lg_context.window.layout import Layout
+from lg_context.window.layout import Layout, Positions
 from lg_context.window.plan import CHANNEL, Plan
 from lg_context.window.sizes import Size, in_tokens
 from lg_context.window.steps import Step, is_filler
@@ -25,7 +25,7 @@ class Window(Layout):
         messages: Sequence[BaseMessage],
         plan: Plan,
         budget: Budget,
-        position: dict[str, int] | None = None,
+        position: Positions | None = None,
     ) -> None:
         super().__init__(messages, plan, position)
         self.budget = budget
