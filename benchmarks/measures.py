@@ -1,0 +1,88 @@
+"""What a run's prompts cost and keep, measured without the product's own counter or ledger."""
+
+import json
+import re
+from collections import Counter
+from functools import lru_cache
+
+import tiktoken
+
+from tests.support import assert_valid
+
+IDENTIFIER = re.compile(
+    r"(?:[\w.-]+/)+[\w.-]*\w"  # Paths
+    r"|[A-Za-z_]\w+(?:\.[A-Za-z_]\w+)+"  # Dotted names
+    r"|\b\w*[A-Za-z\d]_\w+"  # snake_case
+    r"|\b[A-Za-z]*[a-z][A-Z]\w+"  # camelCase
+    r"|\b(?=[A-Z]*\d)(?=\d*[A-Z])[A-Z\d]{5,}\b",  # Codes
+    re.A,
+)
+
+
+@lru_cache(maxsize=50_000)
+def tokens(text):
+    return len(tiktoken.get_encoding("o200k_base").encode_ordinary(text))
+
+
+def _arguments(message):
+    return [call["args"] for call in getattr(message, "tool_calls", ())]
+
+
+def wire(message):
+    """The message as a provider reads it."""
+    calls = getattr(message, "tool_calls", ())
+    made = "".join(c["name"] + json.dumps(c["args"], ensure_ascii=False) for c in calls)
+    return f"{message.type}\n{message.text}{made}"
+
+
+def _readable(message):
+    values = (str(value) for arguments in _arguments(message) for value in arguments.values())
+    return "\n".join([message.text, *values])
+
+
+def bill(prompts, offered, summarizer_prompts=()):
+    """Input tokens of each call, and the whole bill at list price with caching."""
+    sizes, billed, previous = [], 0.0, []
+    for prompt, tools in zip(prompts, offered, strict=True):
+        items = ["".join(map(json.dumps, tools)), *map(wire, prompt)]
+        counts = [tokens(item) + 2 for item in items]
+        pairs = zip(items, previous, strict=False)
+        same = next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(items), len(previous)))
+        cached = sum(counts[:same]) if sum(counts[:same]) >= 1024 else 0
+        billed += 0.1 * cached + 1.25 * (sum(counts) - cached)
+        sizes.append(sum(counts))
+        previous = items
+    read = sum(tokens(message.text) for prompt in summarizer_prompts for message in prompt)
+    return sizes, billed + 0.2 * read
+
+
+def measure(stage, summarizer, budget):
+    sizes, billed = bill(stage.model.prompts, stage.model.offered, summarizer.prompts)
+    figures = Counter(calls=len(sizes), tokens=sum(sizes), billed=billed)
+    figures["over"] = sum(size > budget for size in sizes)
+    figures["summaries"] = len(summarizer.prompts)
+    texts = list(map(_readable, stage.run))
+    for prompt, reply, at in stage.calls:
+        shown = "\n".join(map(_readable, prompt))
+        earlier = "\n".join([stage.system or "", *texts[:at]])
+        used = {
+            found
+            for arguments in _arguments(reply)
+            for value in arguments.values()
+            for found in IDENTIFIER.findall(str(value))
+            if found in earlier
+        }
+        figures["identifiers"] += len(used)
+        figures["lost"] += sum(found not in shown for found in used)
+        request = next(m.text for m in reversed(stage.run[:at]) if m.type == "human")
+        figures["no request"] += not any(m.type == "human" and m.text == request for m in prompt)
+        whole = {message.text for message in prompt if message.type == "tool"}
+        latest = [message.text for message in stage.run[:at] if message.type == "tool"][-3:]
+        if stage.run[at - 1].type == "tool":
+            figures["latest"] += len(latest)
+            figures["latest whole"] += sum(text in whole for text in latest)
+        try:
+            assert_valid(prompt)
+        except AssertionError:
+            figures["invalid"] += 1
+    return figures

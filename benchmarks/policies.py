@@ -1,0 +1,102 @@
+"""Ours and the peers, each as an agent over the same model, tools and budget."""
+
+from tempfile import TemporaryDirectory
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
+    SummarizationMiddleware,
+)
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+from lg_context import build_agent
+
+
+def _agent(stage, *middleware):
+    return create_agent(
+        stage.model,
+        stage.tools,
+        system_prompt=stage.system,
+        middleware=middleware,
+        checkpointer=InMemorySaver(),
+    )
+
+
+def unmanaged(stage, budget, summarizer):
+    return _agent(stage)
+
+
+def langchain_documented(stage, budget, summarizer):
+    return _agent(
+        stage,
+        SummarizationMiddleware(summarizer, trigger=("tokens", int(0.75 * budget))),
+        ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=budget // 2)]),
+    )
+
+
+def langchain_tuned(stage, budget, summarizer):
+    trigger, keep = ("tokens", int(0.75 * budget)), ("tokens", int(0.15 * budget))
+    return _agent(stage, SummarizationMiddleware(summarizer, trigger=trigger, keep=keep))
+
+
+def deepagents(stage, budget, summarizer):
+    """Its own defaults, from a profile that gives the budget as the window."""
+    from deepagents.backends import FilesystemBackend
+    from deepagents.middleware.summarization import create_summarization_middleware
+
+    summarizer.profile = {"max_input_tokens": budget}
+    stage.folder = TemporaryDirectory()
+    files = FilesystemBackend(stage.folder.name, virtual_mode=True)
+    return _agent(stage, create_summarization_middleware(summarizer, files))
+
+
+def langmem(stage, budget, summarizer):
+    from langmem.short_term import SummarizationNode
+
+    class State(MessagesState):
+        context: dict
+        summarized_messages: list
+
+    def answer(state):
+        system = [("system", stage.system)] if stage.system else []
+        return {"messages": [model.invoke([*system, *state["summarized_messages"]])]}
+
+    model = stage.model.bind_tools(stage.tools)
+    node = SummarizationNode(
+        model=summarizer, max_tokens=budget, max_tokens_before_summary=int(0.75 * budget)
+    )
+    builder = StateGraph(State).add_sequence([("summarize", node), ("model", answer)])
+    builder.add_node("tools", ToolNode(stage.tools))
+    builder.add_edge(START, "summarize").add_edge("tools", "summarize")
+    builder.add_conditional_edges("model", tools_condition)
+    return builder.compile(checkpointer=InMemorySaver())
+
+
+def ours(stage, budget, summarizer, **options):
+    return build_agent(
+        stage.model,
+        stage.tools,
+        stage.system,
+        budget,
+        summarizer,
+        checkpointer=InMemorySaver(),
+        **options,
+    )
+
+
+def ours_extractive(stage, budget, summarizer):
+    return ours(stage, budget, None)
+
+
+POLICIES = {
+    "No management": unmanaged,
+    "LangChain as documented": langchain_documented,
+    "LangChain tuned": langchain_tuned,
+    "langmem": langmem,
+    "deepagents": deepagents,
+    "lg-context": ours,
+    "lg-context, no summarizer": ours_extractive,
+}

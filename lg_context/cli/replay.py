@@ -1,0 +1,95 @@
+"""`lg-context replay`: what management would do to a recorded conversation."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO
+
+import click
+from langchain_core.messages import BaseMessage
+from rich.console import Console
+from rich.progress import track
+
+from lg_context.cli import accounts
+from lg_context.cli.transcript import TranscriptError, read_conversations
+from lg_context.flow import run
+from lg_context.nodes.ladder import Ladder
+from lg_context.nodes.model import record
+from lg_context.window.budget import Budget, BudgetError
+from lg_context.window.layout import Positions
+from lg_context.window.plan import CHANNEL, Plan
+from lg_context.window.text import role
+from lg_context.window.usage import Usage
+from lg_context.window.view import Window
+
+LONG = 200  # Calls, from which there is a progress bar.
+
+
+def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accounts.Call]:
+    """Each recorded reply is one model call, managed by the nodes that `build_agent` has."""
+    nodes = Ladder(None, None, {}).nodes(budget, with_tools=True)
+    messages: list[BaseMessage] = []
+    plan, positions, before = Plan(), Positions(), Usage()
+    for message in conversation:
+        if messages and role(message) == "ai":
+            window = Window(messages, plan, budget, positions)
+            for node in nodes:
+                try:
+                    window = run(node.step(window, {}))
+                except BudgetError as error:
+                    where = messages[max(0, window.request)].id
+                    raise click.ClickException(
+                        f"{where}: {str(error).replace('max_input_tokens', '--max-input-tokens')}"
+                    ) from None
+            plan = record(window, message).plan
+            after = Usage.of({CHANNEL: plan})
+            yield accounts.Call.between(before, after)
+            before = after
+        positions[str(message.id)] = len(messages)
+        messages.append(message)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--max-input-tokens", type=click.IntRange(min=1), default=8000, show_default=True)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Draw tokens and cost by call in this PNG, SVG or PDF file.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every call, as JSON.")
+def replay(file: IO[bytes], max_input_tokens: int, plot: Path | None, as_json: bool) -> None:
+    """Count a transcript's tokens with and without management.
+
+    FILE holds OpenAI or LangChain messages, as JSON or JSON Lines. No model is called: the
+    replies are the recorded ones, and summaries are extractive.
+    """
+    budget = Budget(max_input_tokens)
+    try:
+        conversations = read_conversations(file)
+    except TranscriptError as error:
+        raise click.ClickException(str(error)) from None
+    expected = sum(role(m) == "ai" for conversation in conversations for m in conversation[1:])
+    if not expected:
+        raise click.ClickException("The file holds no reply of an assistant, so no call to count.")
+    errors = Console(stderr=True)
+    calls = list(
+        track(
+            (call for conversation in conversations for call in calls_of(conversation, budget)),
+            "Replaying",
+            total=expected,
+            console=errors,
+            transient=True,
+            disable=expected < LONG or not errors.is_terminal,
+        )
+    )
+    if plot:
+        try:
+            accounts.plot(calls, budget.limit, plot)
+        except (OSError, ValueError) as error:
+            raise click.ClickException(f"The plot was not saved: {error}") from None
+    if as_json:
+        click.echo(json.dumps({"calls": list(map(asdict, calls)), **accounts.totals(calls)}))
+    else:
+        accounts.show(Console(highlight=False), calls, budget.limit)
