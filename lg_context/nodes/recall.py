@@ -31,19 +31,19 @@ from lg_context.window.layout import Layout
 from lg_context.window.plan import Span, read_plan
 from lg_context.window.quotes import QUOTES, quoting
 from lg_context.window.sizes import optional_number, whole_number
-from lg_context.window.steps import is_filler
+from lg_context.window.steps import is_filler, is_request
 from lg_context.window.text import calls, plain, speaker
 from lg_context.window.tokens import estimate
-from lg_context.window.view import Window, total
+from lg_context.window.view import Window
 
 MOST = 3000
-LEAST = 400
+LEAST = 300
 OF_WHAT_LEFT = 1 / 6
 """Quotes are billed in full on each turn, where the history that they stand for would be billed
 at a tenth. So they grow with that history, from `LEAST` to `MOST` tokens."""
 OF_ROOM = 0.25  # What recall may take even if history must give way.
 BESIDE_TOOLS = 0.35  # The most that it takes of the room that a tool loop will need.
-FRAME = 50  # Tokens in the quotes' heading, and the fillers around it.
+FRAME = 56  # Tokens in the quotes' heading, and the fillers around it.
 
 
 class Recall(Editor):
@@ -51,7 +51,7 @@ class Recall(Editor):
 
     Args:
         embeddings: Adds meaning to keywords.
-        max_tokens: The most to quote. By default a sixth of what has left the prompt, from 400
+        max_tokens: The most to quote. By default a sixth of what has left the prompt, from 300
             to 3,000 tokens.
         timeout: Seconds to wait for each call of `embeddings`, before keywords alone decide.
     """
@@ -83,18 +83,17 @@ class Recall(Editor):
         return (yield from off_loop(self._recall(window, config)))
 
     def _recall(self, window: Window, config: RunnableConfig) -> Flow[Window]:
-        request, spans = request_text(window), []
+        request, earlier, spans = request_text(window), window.plan.get("recalled"), []
         if not is_courtesy(request):
-            queries = [
-                request,
-                *(["\n".join(previous_turn(window))] if leans_back(request) else []),
-            ]
-            hits = yield from _search(self.searcher, window, window.request, queries, config)
+            queries = [request]
+            # If the previous turn needed no quotes, its subject is in the prompt.
+            if leans_back(request) and not (earlier and not earlier["spans"]):
+                queries.append("\n".join(previous_turn(window)))
+            hits = yield from _search(self.searcher, window, queries, config, asked=False)
             counter = window.budget.counter
             # The user's counter may be a remote call, too slow for a hundred passages.
             count = estimate if counter.may_block else counter.remembered
-            spans = hits.within(self._allowance(window, hits.left) - FRAME, count)
-        earlier = window.plan.get("recalled")
+            spans = hits.within(self._allowance(window, hits) - FRAME, count)
         moved = (earlier and earlier["spans"]) or (spans and not unanswered(window))
         change = window.edit if moved else window.note
         after = change(recalled={"request": str(window.request_id), "spans": spans})
@@ -102,10 +101,11 @@ class Recall(Editor):
             report(self.name, "recalled", passages=len(spans), tokens=after.parts["recall"])
         return after
 
-    def _allowance(self, window: Window, left: int) -> int:
+    def _allowance(self, window: Window, hits: "Hits") -> int:
         room = window.room
-        free = max(room - window.parts["summary"] - total(window.movable), OF_ROOM * room)
-        wanted = self.max_tokens or min(MOST, max(LEAST, OF_WHAT_LEFT * left))
+        free = max(window.limit - window.tokens + window.parts["recall"], OF_ROOM * room)
+        earned = hits.confidence * min(MOST, OF_WHAT_LEFT * hits.left)
+        wanted = self.max_tokens or max(LEAST, earned)
         return int(min(wanted, free, BESIDE_TOOLS * room if window.budget.tools else room))
 
 
@@ -123,7 +123,7 @@ def recall_tool(
     def flow(query: str, state: Any, config: RunnableConfig) -> Flow[Answer]:
         values = as_mapping(state)
         layout = Layout(read_messages(values, messages_key), read_plan(values))
-        hits = yield from _search(searcher, layout, len(layout.messages), [query], config)
+        hits = yield from _search(searcher, layout, [query], config, asked=True)
         if spans := hits.within(max_tokens, estimate):
             return f"Passages: {len(spans)}.", quoting(spans)
         return "Nothing that has left your context matches. Try other words.", None
@@ -148,6 +148,7 @@ class Hits:
     messages: Sequence[BaseMessage]
     ranked: list[tuple[int, int, int]]
     """A message's position, and a range of its text. The best comes first."""
+    confidence: float = 0
     left: int = 0
     """Roughly, the tokens in all that could be recalled."""
 
@@ -177,11 +178,12 @@ class Hits:
 
 
 def _search(
-    searcher: Searcher, layout: Layout, end: int, queries: list[str], config: RunnableConfig
+    searcher: Searcher, layout: Layout, queries: list[str], config: RunnableConfig, *, asked: bool
 ) -> Flow[Hits]:
-    """Search the messages before `end`. Those still shown tell which words are rare."""
+    """Search before the request; or if the model `asked`, everywhere and without rivals."""
     from lg_context.search.relevance import worth_quoting
 
+    end = len(layout.messages) if asked else layout.request
     messages = layout.messages[:end]
     if not (missing := set(_missing(layout, end))):
         return Hits(messages, [])
@@ -189,11 +191,13 @@ def _search(
     texts = Texts(thread, list(map(_key, messages)), lambda index: _searchable(messages[index]))
     found = yield from searcher.search(texts, queries, thread)
     passages, owners = found.passages, found.owners
-    rows = worth_quoting(found, missing)
+    # A request in the prompt is no rival: it may be this same question, asked before.
+    shown = (index for step in layout.history for index in range(step.start, min(step.end, end)))
+    rivals = [i for i in shown if i not in missing and not is_request(messages[i])]
+    rows, confidence = worth_quoting(found, missing, () if asked else rivals)
     size = sum(p.size for p, owner in zip(passages, owners, strict=True) if owner in missing)
-    return Hits(
-        messages, [(owners[r], passages[r].start, passages[r].end) for r in rows], size // 4
-    )
+    ranked = [(owners[row], passages[row].start, passages[row].end) for row in rows]
+    return Hits(messages, ranked, confidence, size // 4)
 
 
 def _missing(layout: Layout, end: int) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """Offering the model only the tools that bear on the request."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from langchain_core.embeddings import Embeddings
@@ -41,7 +42,7 @@ class Catalogue(NamedTuple):
 
     budget: Budget
     fixed: list[str]
-    optional: dict[str, str]
+    optional: dict[str, tuple[str, str]]
 
 
 class SelectTools(Editor):
@@ -124,7 +125,7 @@ class SelectTools(Editor):
     def _catalogue(self, budget: Budget) -> Catalogue:
         if (last := self._last) is None or last.budget is not budget:
             optional = {
-                name: _described(schema.get("function", schema))
+                name: _described(name, schema.get("function", schema))
                 for name, schema in budget.schemas.items()
                 if name not in self.always and not _is_hosted(budget.tools[name])
             }
@@ -175,10 +176,11 @@ class SelectTools(Editor):
         if not queries:
             return []
         optional = self._catalogue(window.budget).optional
-        names, described = list(optional), list(optional.values())
+        names, described = list(optional), list(chain.from_iterable(optional.values()))
         texts = Texts(("tools",), list(map(hash, described)), described.__getitem__)
         found = yield from self.searcher.search(texts, queries, thread_of(window, config))
-        return [[names[at] for at in ranked_tools(found, match)] for match in found.matches]
+        rankings = (ranked_tools(found, match, len(names)) for match in found.matches)
+        return [[names[at] for at in ranking] for ranking in rankings]
 
 
 def find_tools_tool() -> BaseTool:
@@ -251,10 +253,11 @@ def _is_hosted(tool: Any) -> bool:
     return isinstance(tool, Mapping) and not any(key in tool for key in keys)
 
 
-def _described(schema: Mapping[str, Any]) -> str:
+def _described(name: str, schema: Mapping[str, Any]) -> tuple[str, str]:
+    """The name is embedded apart, since it would be lost in a long description."""
     parameters = schema.get("parameters") or schema.get("input_schema") or {}
-    heading = f"{words(schema.get('name', ''))}: {schema.get('description') or ''}"
-    return "\n".join([heading, *_parameter_text(parameters)])
+    lines = [schema.get("description") or words(name), *_parameter_text(parameters)]
+    return words(name), "\n".join(lines)
 
 
 def _parameter_text(schema: Any, depth: int = 8) -> Iterator[str]:

@@ -1,49 +1,65 @@
 """Which passages of a conversation are worth quoting, and which tools worth offering."""
 
-import math
 from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lg_context.search.index import Found
-from lg_context.search.scores import Match, Scores, best
+from lg_context.search.scores import Match, Scores, best, fused
+
+Mask = NDArray[np.bool_]
 
 # Chosen on three of LoCoMo's chats: see benchmarks/recall.py.
 MEANING = 0.5  # Its weight against keywords.
 NEIGHBOURS = 0.3 * 0.6 ** np.arange(6)  # The share of a score that goes 1, 2, ... passages away.
-CUTOFF = 0.1  # Of the best score.
-COVERAGE = 0.25  # Of the query's terms, that one passage must hold.
-STANDS_OUT = 0.3  # Standard deviations above what chance would give the nearest passage.
+CUTOFF = (0.28, 0.1)  # Of the best score: with no confidence, and with all.
+# From where the best passage begins to be worth quoting, to where it surely is.
+COVERAGE, NEARNESS = (0.18, 0.35), (0.33, 0.45)
+LEAD = (0.65, 1.3)  # Its score over that of the best reply or result that the prompt holds.
 # Chosen on half of MetaTool: see benchmarks/tools.py.
-TOOLS_MEANING = 0.7
+TOOLS_MEANING = 0.75
+NAME = 0.6  # The weight of a tool's name against its description.
 
 
-def worth_quoting(found: Found, missing: Collection[int]) -> list[int]:
-    """Passages of the `missing` texts, best first; none if none bears on the query.
+def worth_quoting(
+    found: Found, missing: Collection[int], rivals: Collection[int]
+) -> tuple[list[int], float]:
+    """Passages of the `missing` texts, best first; and from 0 to 1, how sure they are to help.
 
-    A second query is the previous turn, which counts for less.
+    They help less if `rivals`, texts in the prompt, match as well. A second query is the previous
+    turn, which counts for less.
     """
-    among = np.isin(found.owners, list(missing))
-    scores = np.zeros(len(among))
+    among, shown = (np.isin(found.owners, list(texts)) for texts in (missing, rivals))
+    scores, confidence = np.zeros(len(among)), 0.0
     for match, weight in zip(found.matches, (1.0, 0.8), strict=False):
-        if _bears(match, among):
-            scores = np.maximum(scores, weight * match.fused(MEANING, among))
-    if not scores.any():
-        return []
+        if sure := _confidence(match, among, shown & (weight == 1)):
+            own = fused(match.keywords * among, match.meaning * among, MEANING)
+            scores, confidence = np.maximum(scores, weight * own), max(confidence, weight * sure)
+    if not confidence:
+        return [], 0
     # An answer often shares no word with the question, but its neighbours do.
     kernel = np.concatenate([NEIGHBOURS[::-1], [1], NEIGHBOURS])
     spread: Scores = np.convolve(scores**2, kernel)[len(NEIGHBOURS) : -len(NEIGHBOURS)] * among
-    return best(spread, CUTOFF * spread.max())
+    return best(spread, float(np.interp(confidence, (0, 1), CUTOFF) * spread.max())), confidence
 
 
-def _bears(match: Match, among: np.ndarray) -> bool:
-    chance = math.sqrt(2 * math.log(len(among) + 1))
-    return bool(
-        (match.coverage[among] >= COVERAGE).any()
-        or (match.meaning[among] >= chance + STANDS_OUT).any()
-    )
+def _confidence(match: Match, among: Mask, shown: Mask) -> float:
+    bears = max(_sure(match.coverage[among], COVERAGE), _sure(match.nearness[among], NEARNESS))
+    scores = fused(match.keywords, match.meaning, MEANING)
+    return bears * _sure(scores[among] / scores[shown].max(initial=1e-6), LEAD)
 
 
-def ranked_tools(found: Found, match: Match) -> list[int]:
-    """The positions of the texts that match at all, each by its best passage."""
-    return list(dict.fromkeys(found.owners[row] for row in best(match.fused(TOOLS_MEANING))))
+def _sure(scores: Scores, scale: tuple[float, float]) -> float:
+    return float(np.interp(np.fmax.reduce(scores, initial=0), scale, (0.25, 1), left=0))
+
+
+def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
+    """The tools that match at all, best first. Each has two texts: its name, then the rest."""
+
+    def by_tool(scores: Scores, absent: float) -> Scores:
+        texts = np.full(2 * count, absent)
+        np.fmax.at(texts, np.array(found.owners, int), scores)
+        return NAME * texts[::2] + texts[1::2]
+
+    return best(fused(by_tool(match.keywords, 0.0), by_tool(match.meaning, np.nan), TOOLS_MEANING))

@@ -11,7 +11,7 @@ from lg_context.search.passages import Passage
 Scores = NDArray[np.float64]
 
 K1, B = 1.2, 0.6  # BM25's saturation of repeated terms, and its correction for length.
-BLOCK = 512  # Vectors multiplied at once.
+WHOLE = 10  # Rare terms that cover a query, however long it is.
 
 
 def packed(vectors: Any, count: int) -> list[bytes]:
@@ -29,16 +29,16 @@ class Match:
     def __init__(self, passages: Sequence[Passage], query: Passage) -> None:
         self.keywords, self.coverage = _keywords(passages, query)
         """BM25; and the share of the query's terms, by rarity, that each passage holds."""
-        self.meaning = _meaning(passages, query.vector)
-        """Standard deviations above the mean cosine, or NaN with no vector. Cosines themselves
-        mean something else in each model."""
+        self.meaning, self.nearness = _meaning(passages, query.vector)
+        """Standard deviations above the mean; and the cosine as seen from the passages' centre,
+        which unlike a plain cosine means much the same in each model. NaN with no vector."""
 
-    def fused(self, weight: float, among: Any = True) -> Scores:
-        """From 0 to 1, against the best `among` these passages. `weight` is that of meaning."""
-        keywords = _scaled(np.where(among, self.keywords, 0))
-        meaning = _scaled(np.where(among, np.fmax(self.meaning, 0), 0))
-        both = (1 - weight) * keywords + weight * meaning
-        return np.where(np.isnan(self.meaning), keywords, both)
+
+def fused(keywords: Scores, meaning: Scores, weight: float) -> Scores:
+    """From 0 to 1, against the best. `weight` is that of meaning, where there is a vector."""
+    keywords = _scaled(keywords)
+    both = (1 - weight) * keywords + weight * _scaled(np.fmax(meaning, 0))
+    return np.where(np.isnan(meaning), keywords, both)
 
 
 def best(scores: Scores, least: float = 0) -> list[int]:
@@ -68,18 +68,22 @@ def _keywords(passages: Sequence[Passage], query: Passage) -> tuple[Scores, Scor
     saturated = times * (K1 + 1) / (times + K1 * (1 - B + B * lengths[row] / lengths.mean()))
     bm25 = np.bincount(row, rarity[term] * saturated, count).astype(np.float64)
     # A term that no passage holds counts as much as the rarest that one could.
-    whole = np.minimum(rarity, np.log1p((count - 0.5) / 1.5)).sum()
+    rarest = np.log1p((count - 0.5) / 1.5)
+    whole = min(np.minimum(rarity, rarest).sum(), WHOLE * rarest)
     return bm25, np.bincount(row, rarity[term], count) / whole
 
 
-def _meaning(passages: Sequence[Passage], vector: bytes) -> Scores:
-    scores = np.full(len(passages), np.nan)
+def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores]:
+    scores, nearness = np.full((2, len(passages)), np.nan)
     rows = [i for i, p in enumerate(passages) if len(p.vector) == len(vector)] if vector else []
     if len(rows) > 1:
-        query = np.frombuffer(vector, np.float32)
-        for at in range(0, len(rows), BLOCK):
-            block = rows[at : at + BLOCK]
-            matrix = np.frombuffer(b"".join([passages[i].vector for i in block]), np.float32)
-            scores[block] = matrix.reshape(len(block), -1) @ query
-        scores = (scores - np.nanmean(scores)) / max(float(np.nanstd(scores)), 1e-6)
-    return scores
+        joined = b"".join([passages[row].vector for row in rows])
+        matrix = np.frombuffer(joined, np.float32).reshape(len(rows), -1)
+        query, centre = np.frombuffer(vector, np.float32), matrix.mean(axis=0)
+        # What all passages have in common tells none apart, so each is taken from their centre.
+        common, own = matrix @ centre - centre @ centre, matrix @ query - centre @ query
+        lengths = np.sqrt(np.maximum(1 - 2 * common - centre @ centre, 1e-4))
+        along = own / lengths
+        scores[rows] = (along - along.mean()) / max(float(along.std()), 1e-3)
+        nearness[rows] = (own - common) / lengths / max(float(np.linalg.norm(query - centre)), 0.01)
+    return scores, nearness
