@@ -26,7 +26,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from lg_context.checkpoint import PurgingCheckpointer
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["benchmarks.durability"])
+processes.set_forkserver_preload(["lg_context.checkpoint", "langgraph.checkpoint.postgres"])
 
 
 def marker(id_):

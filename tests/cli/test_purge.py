@@ -1,0 +1,52 @@
+import pytest
+
+from lg_context.provenance import REPLACES
+from tests.checkpoint.backends import SECRET, THREAD, backend_fixture
+from tests.checkpoint.commands import answer, run
+from tests.checkpoint.test_removal import tell
+
+backend = backend_fixture(["sqlite-sync", "postgres-sync"])
+sqlite = backend_fixture(["sqlite-sync"])
+
+
+@pytest.mark.parametrize("what", [["--id", "secret"], ["--text", SECRET], ["--text", "-"]])
+def test_a_purge_holds_for_a_running_application(backend, what):
+    graph, _ = backend.open()
+    tell(graph)
+    assert "Would erase" in run(backend, "purge", "t", *what, "--dry-run", input=SECRET).output
+    assert backend.holds()
+    receipt = answer(backend, "purge", "t", *what, input=SECRET)
+    assert (receipt["messages"], receipt["complete"]) == (1, True)
+    assert SECRET not in repr([receipt, graph.get_state(THREAD)])
+    backend.assert_gone()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["t"], "either --id or --text"),
+        (["typo", "--id", "secret"], "no thread 'typo'"),
+        (["t", "--id", "typo"], "No such message: typo"),
+        (["t", "--text", "a"], "under 4 bytes"),
+        (["t", "--text", ""], "under 4 bytes"),
+        (["t", "--id", "replaced"], "--drop-summaries"),
+    ],
+)
+def test_a_purge_that_cannot_do_what_was_asked_fails(sqlite, arguments, complaint):
+    graph, _ = sqlite.open()
+    tell(graph)
+    summary = {"role": "user", "content": "Summary", "id": "sum", REPLACES: ["replaced"]}
+    graph.update_state(THREAD, {"messages": [summary]})
+    result = run(sqlite, "purge", *arguments)
+    assert result.exit_code != 0
+    assert complaint in result.output
+    assert sqlite.holds()
+
+
+def test_a_cache_that_cannot_be_reached_fails_the_command(sqlite):
+    graph, checkpointer = sqlite.open()
+    tell(graph)
+    checkpointer.link("t", "unknown:cache")
+    result = run(sqlite, "purge", "t", "--id", "secret")
+    assert result.exit_code == 1
+    assert "Could not reach unknown:cache" in result.output
