@@ -5,11 +5,21 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lg_context.agent import build_agent as build_agent
+    from lg_context.cache import ResponseCache as ResponseCache
+    from lg_context.checkpoint import PurgingCheckpointer as PurgingCheckpointer
+    from lg_context.embeddings import LocalEmbeddings as LocalEmbeddings
     from lg_context.middleware import ContextMiddleware as ContextMiddleware
+    from lg_context.nodes.cache import CacheLookup as CacheLookup
+    from lg_context.nodes.cache import CacheStore as CacheStore
     from lg_context.nodes.clear import ClearToolResults as ClearToolResults
+    from lg_context.nodes.forget import Forget as Forget
     from lg_context.nodes.model import CallModel as CallModel
     from lg_context.nodes.model import model_input as model_input
     from lg_context.nodes.read_result import read_result_tool as read_result_tool
+    from lg_context.nodes.recall import Recall as Recall
+    from lg_context.nodes.recall import recall_tool as recall_tool
+    from lg_context.nodes.select_tools import SelectTools as SelectTools
+    from lg_context.nodes.select_tools import find_tools_tool as find_tools_tool
     from lg_context.nodes.summarize import Summarize as Summarize
     from lg_context.nodes.trim import Trim as Trim
     from lg_context.window.budget import Budget as Budget

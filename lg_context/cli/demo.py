@@ -86,7 +86,7 @@ def demo() -> None:
     """Run a long chat, then remove a secret. Needs no key and no network."""
     if "TIKTOKEN_CACHE_DIR" not in os.environ:
         os.environ.setdefault("LG_CONTEXT_TOKENIZER", "estimate")
-    console, results = Console(highlight=False), {}
+    console, results = Console(highlight=False, soft_wrap=True), {}
     console.print(
         "The replies are scripted. The graph, its summaries and the SQLite files are real.\n"
     )

@@ -12,11 +12,11 @@ from lg_context.window.view import Window, total
 
 EARLIEST: Size = ("fraction", 0.35)
 LEAST_BATCH = 2500
-BESIDE_RECALL = 0.6  # The share of its room that history may take while recall needs the rest.
+FOR_RECALL = 0.25, 0.4  # Shares of the room left to recall, until and once most has left.
 REWRITE = 11.5  # Writing a token to a provider's cache costs this many reads of it more.
 LAST_REPLIES = 3
 LAST_TALK = 0.1  # The share of the budget that recent conversation keeps.
-MOST_KEPT, MOST_KEPT_IF_ASKED = 0.3, 0.5  # Shares of the room.
+MOST_KEPT = 0.5  # Of the room.
 
 
 def over(window: Window) -> bool:
@@ -29,7 +29,8 @@ def triggered(window: Window, trigger: list[list[Size]] | None) -> bool:
     if trigger is not None:
         return window.reached(trigger)
     history = total(window.movable) + window.parts["summary"]
-    if window.plan.get("recalled") and history > BESIDE_RECALL * window.room:
+    spare = FOR_RECALL[window.tail > 4 * len(window.history)]
+    if window.plan.get("recalled") and history > (1 - spare) * window.room:
         return True
     return history >= LEAST_BATCH and window.reached([[EARLIEST]]) and _pays(window)
 
@@ -51,7 +52,7 @@ def to_summarize(window: Window, trigger: list[list[Size]] | None, keep: Size | 
     """The steps to summarize now: none, unless that frees a real amount or the budget says so."""
     if not triggered(window, trigger):
         return []
-    most = MOST_KEPT_IF_ASKED * window.room
+    most = MOST_KEPT * window.room
     steps = beyond(window, keep, most) if keep else _beyond_default(window)
     return steps if 3 * total(steps) >= total(window.movable) or over(window) else []
 
@@ -64,7 +65,7 @@ def _beyond_default(window: Window) -> list[Step]:
         tokens += step.tokens
         talk = len(step.shown) == 1 and tokens <= LAST_TALK * window.limit
         # The oldest of the last few goes if it is large: all that stays is billed afresh.
-        last_few = replies < LAST_REPLIES - (tokens > most / 2)
+        last_few = replies < LAST_REPLIES - (tokens > max(1000, most / 4))
         wanted = tokens <= most and (last_few or talk)
         if not wanted and step is not window.history[-1]:
             break

@@ -1,0 +1,282 @@
+"""The time of a whole turn through each interface, beside LangChain's agent, with instant models.
+
+    python -m benchmarks.speed [turns | shapes | soak | crowd | start] [--postgres URL]
+
+Contestants take their turns in alternation, and the figure is the median.
+"""
+
+import argparse
+import asyncio
+import gc
+import json
+import random
+import sqlite3
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_openai_messages
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, StateGraph
+
+from lg_context import (
+    Budget,
+    CallModel,
+    ContextMiddleware,
+    ContextState,
+    PurgingCheckpointer,
+    Summarize,
+    Trim,
+    build_agent,
+)
+from lg_context.scripted import ScriptedModel
+
+RNG = random.Random(0)
+SYLLABLES = ["ba", "con", "de", "er", "for", "ing", "lo", "man", "or", "pro", "re", "st", "ti", "un"]
+WORDS = ["the", "a", "of", "to", "and", "in", "is", "it", "that", "we"]
+WORDS += ["".join(RNG.choices(SYLLABLES, k=RNG.randint(2, 3))) for _ in range(3000)]
+ZIPF = [1 / rank for rank in range(1, len(WORDS) + 1)]
+SENTENCES = [" ".join(RNG.choices(WORDS, ZIPF, k=12)).capitalize() + "." for _ in range(20_000)]
+
+
+def text(sentences=5):
+    return " ".join(RNG.choices(SENTENCES, k=sentences))
+
+
+def history(count):
+    return [(AIMessage if n % 2 else HumanMessage)(text()) for n in range(count)]
+
+
+def instant():
+    return ScriptedModel(script=lambda _: text())
+
+
+def langchain(model, limit, saver, tools=()):
+    summarize = SummarizationMiddleware(instant(), trigger=("tokens", int(0.75 * limit)))
+    return create_agent(model, tools, middleware=[summarize], checkpointer=saver)
+
+
+def agent(model, limit, saver, tools=()):
+    checkpointer = PurgingCheckpointer(saver)
+    return build_agent(model, tools, None, limit, instant(), checkpointer=checkpointer)
+
+
+def middleware(model, limit, saver, tools=()):
+    managed = [ContextMiddleware(limit, summarizer=instant())]
+    return create_agent(model, tools, middleware=managed, checkpointer=PurgingCheckpointer(saver))
+
+
+def nodes(model, limit, saver):
+    budget, builder = Budget(limit), StateGraph(ContextState)
+    builder.add_sequence([Summarize(instant(), budget), Trim(budget), CallModel(model, budget)])
+    return builder.add_edge(START, "summarize").compile(checkpointer=PurgingCheckpointer(saver))
+
+
+@contextmanager
+def database(server):
+    import psycopg
+
+    name = f"speed_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        try:
+            yield f"{server.rpartition('/')[0]}/{name}"
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+async def open_saver(stack, backend, how, server=None):
+    if backend == "memory":
+        return InMemorySaver()
+    if backend == "SQLite":
+        path = f"{stack.enter_context(TemporaryDirectory())}/db"
+        if how == "async":
+            return await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(path))
+        connection = sqlite3.connect(path, check_same_thread=False)
+        return SqliteSaver(stack.enter_context(closing(connection)))
+    from langgraph.checkpoint.postgres import PostgresSaver
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+
+    url = stack.enter_context(database(server))
+    saver = stack.enter_context(PostgresSaver.from_conn_string(url))
+    saver.setup()
+    if how == "async":
+        return await stack.enter_async_context(AsyncPostgresSaver.from_conn_string(url))
+    return saver
+
+
+async def turn(graph, how="sync", earlier=(), thread="1"):
+    """Milliseconds for one turn."""
+    arguments = {"messages": [*earlier, HumanMessage(text(2))]}, {"thread_id": thread}
+    start = time.perf_counter()
+    if how == "async":
+        await graph.ainvoke(*arguments)
+    elif how == "streaming":
+        list(graph.stream(*arguments, stream_mode="messages"))
+    else:
+        graph.invoke(*arguments)
+    return 1000 * (time.perf_counter() - start)
+
+
+def row(label, times):
+    peer, *ours = map(statistics.median, times)
+    cells = " | ".join(f"{ms:.1f} ms ({ms / peer:.2f}×)" for ms in ours)
+    print(f"| {label} | {peer:.1f} ms | {cells} |", flush=True)
+
+
+async def turns(server):
+    """With a large budget no history is compacted; with a small one LangChain deletes most of it."""
+    print("| Messages, budget, store | LangChain | build_agent | Middleware | Own graph |")
+    cases = [(n, limit, "SQLite", "sync") for n in (10, 400, 10_000) for limit in (2_000_000, 8000)]
+    for backend in ("SQLite", "memory", *(["Postgres"] if server else [])):
+        hows = ("async", "streaming") if backend == "SQLite" else ("sync", "async")
+        cases += [(400, limit, backend, how) for limit in (2_000_000, 8000) for how in hows]
+    del cases[1]
+    for count, limit, backend, how in cases:
+        async with AsyncExitStack() as stack:
+            graphs = [
+                make(instant(), limit, await open_saver(stack, backend, how, server))
+                for make in (langchain, agent, middleware, nodes)
+            ]
+            times = [[] for _ in graphs]
+            for number in range(10 if count > 1000 else 41):
+                thread = str(number // 4 if count == 10 else 0)  # A short thread must stay short.
+                for graph, taken in zip(graphs, times, strict=True):
+                    if number == 0 or (count == 10 and number % 4 == 0):
+                        await turn(graph, how, history(count - 2), thread)
+                    else:
+                        taken.append(await turn(graph, how, thread=thread))
+            row(f"{count:,}, {'none' if limit > 8000 else '8,000'}, {backend} {how}", times)
+
+
+async def shapes(server):
+    print("| Input | LangChain | build_agent | Middleware |")
+
+    def fetch_once(prompt):
+        call = {"name": "tool_0", "args": {}, "id": uuid.uuid4().hex}
+        return AIMessage("", tool_calls=[call]) if prompt[-1].type == "human" else "Done."
+
+    def tools(count, result):
+        return [
+            StructuredTool.from_function(lambda: result(), name=f"tool_{n}", description=text(2))
+            for n in range(count)
+        ]
+
+    cases = [
+        ("A 0.5 MB tool result", tools(1, lambda: text(7_500)), 0, 6),
+        ("A 5 MB tool result", tools(1, lambda: text(75_000)), 0, 6),
+        ("100 tools", tools(100, text), 0, 12),
+        ("1,000 tools", tools(1000, text), 0, 12),
+        ("10,000 other threads", tools(1, text), 10_000, 40),
+    ]
+    for label, offered, threads, repeats in cases:
+        async with AsyncExitStack() as stack:
+            graphs = []
+            for make in (langchain, agent, middleware):
+                saver = await open_saver(stack, "SQLite", "sync")
+                graphs.append(make(ScriptedModel(script=fetch_once), 16_000, saver, offered))
+                saver.conn.execute("PRAGMA synchronous = OFF")
+                for number in range(threads):
+                    update = {"messages": history(2)}
+                    graphs[-1].update_state({"configurable": {"thread_id": number}}, update, "model")
+                saver.conn.execute("PRAGMA synchronous = FULL")
+            times = [[await turn(g, thread=f"t{n}") for g in graphs] for n in range(repeats)]
+            row(label, zip(*times, strict=True))
+
+
+async def soak(server):
+    import psutil
+
+    for label, threads in (("One thread", 1), ("A new thread every 50 turns", 200)):
+        async with AsyncExitStack() as stack:
+            saver = await open_saver(stack, "SQLite", "sync")
+            graph, times = agent(instant(), 8000, saver), []
+            for number in range(1, 10_001):
+                times.append(await turn(graph, thread=str((number - 1) * threads // 10_000)))
+                if number in (100, 1000, 2500, 5000, 7500, 10_000):
+                    gc.collect()
+                    (pages,) = saver.conn.execute("PRAGMA page_count").fetchone()
+                    print(
+                        f"{label}, turn {number:,}: {statistics.median(times[-100:]):.1f} ms, "
+                        f"{psutil.Process().memory_info().rss / 1e6:.0f} MB in memory, "
+                        f"{pages * 4096 / 1e6:.1f} MB on disk",
+                        flush=True,
+                    )
+
+
+def _worker(url, name):
+    from blockbuster import blockbuster_ctx
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    async def converse(graph, thread):
+        config, said = {"configurable": {"thread_id": thread}}, [text() for _ in range(12)]
+        for question in said:
+            await graph.ainvoke({"messages": [HumanMessage(question)]}, config)
+        stored = (await graph.aget_state(config)).values["messages"]
+        return len(stored) == 2 * len(said) and [m.text for m in stored[::2]] == said
+
+    async def main():
+        settings = {"autocommit": True, "row_factory": dict_row}
+        async with AsyncConnectionPool(url, kwargs=settings, max_size=10, open=False) as pool:
+            graph = agent(instant(), 1500, AsyncPostgresSaver(pool))
+            with blockbuster_ctx("lg_context"):
+                return await asyncio.gather(*(converse(graph, f"{name}{n}") for n in range(100)))
+
+    return sum(asyncio.run(main()))
+
+
+async def crowd(server):
+    """Any blocking call that the package makes on the event loop raises."""
+    from multiprocessing import get_context
+
+    with database(server) as url, ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        began, whole = time.perf_counter(), sum(pool.map(_worker, [url, url], "ab"))
+    seconds = time.perf_counter() - began
+    print(f"{whole} of 200 threads whole after 12 turns each, in {seconds:.0f} s")
+
+
+async def start(server):
+    imports = (
+        "import time; t = time.perf_counter; a = t(); from langgraph.graph import StateGraph; "
+        "b = t(); {}; print((t() - b) / (b - a))"
+    )
+    main_job = "Budget, CallModel, ContextState, PurgingCheckpointer, Summarize, Trim"
+    for code in ("import lg_context", f"from lg_context import {main_job}"):
+        command = [sys.executable, "-c", imports.format(code)]
+        share = statistics.median(float(subprocess.check_output(command)) for _ in range(7))
+        print(f"{code}: {share:.1%} of LangGraph's import")
+    with TemporaryDirectory() as folder:
+        for count in (10, 1000, 10_000):
+            path = Path(folder, "chat.json")
+            path.write_text(json.dumps(convert_to_openai_messages(history(count))))
+            began = time.perf_counter()
+            subprocess.check_output([Path(sys.executable).with_name("lg-context"), "replay", path])
+            print(f"lg-context replay, {count:,} messages: {time.perf_counter() - began:.1f} s")
+
+
+def main():
+    parts = {part.__name__: part for part in (turns, shapes, soak, crowd, start)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", nargs="?", choices=parts, default="turns")
+    parser.add_argument("--postgres", metavar="URL", help="a server on which to create databases")
+    arguments = parser.parse_args()
+    if arguments.part == "crowd" and not arguments.postgres:
+        parser.error("crowd needs --postgres")
+    asyncio.run(parts[arguments.part](arguments.postgres))
+
+
+if __name__ == "__main__":
+    main()

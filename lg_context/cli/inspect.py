@@ -1,0 +1,134 @@
+"""`lg-context inspect`: a thread as the model sees it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, TypedDict
+
+import click
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import add_messages
+
+from lg_context.checkpoint import PurgingCheckpointer
+from lg_context.cli import database
+from lg_context.window import persist
+from lg_context.window.budget import Budget
+from lg_context.window.counting import Counter as TokenCounter
+from lg_context.window.layout import Layout
+from lg_context.window.plan import CHANNEL, read_plan
+from lg_context.window.steps import Step, is_filler
+from lg_context.window.text import plain, role
+from lg_context.window.usage import Usage
+
+ABSENT = ("summarized", "trimmed")
+EXCERPT = 70
+
+
+class Row(TypedDict):
+    status: str
+    role: str
+    tokens: int
+    id: str | None
+    text: str
+
+
+def rows_of(layout: Layout, counter: TokenCounter) -> Iterator[Row]:
+    """The prompt in order, with the messages that have left it where they once stood."""
+
+    def row(status: str, message: BaseMessage) -> Row:
+        tokens = counter.step([message])
+        return Row(
+            status=status, role=role(message), tokens=tokens, id=message.id, text=plain(message)
+        )
+
+    covered = set(layout.summary["sources"] if layout.summary else ())
+    absent = [m for m in reversed(layout.absent()) if plain(m) != layout.memory]
+    sent = set(map(id, layout.as_it_stands()))
+    for step in layout.steps:
+        before = layout.tail if step.kind == "summary" else step.start
+        while absent and layout.index(absent[-1].id) < before:
+            message = absent.pop()
+            yield row("summarized" if message.id in covered else "trimmed", message)
+        yield from (row(_status(layout, step, m), m) for m in step.shown if id(m) in sent)
+
+
+def _status(layout: Layout, step: Step, shown: BaseMessage) -> str:
+    if step.kind in ("summary", "recall"):
+        return "recalled" if step.kind == "recall" else "summary"
+    if is_filler(shown):
+        return "filler"
+    if shown.id in layout.plan.get("shortened", ()):
+        return "shortened"
+    stored = layout.lookup(str(shown.id))
+    return "cleared" if stored and len(plain(shown)) < len(plain(stored)) else "kept"
+
+
+def _values(checkpointer: PurgingCheckpointer, config: RunnableConfig, key: str) -> dict[str, Any]:
+    if (saved := checkpointer.get_tuple(config)) is None:
+        raise click.ClickException("The thread has no such checkpoint or namespace.")
+    values = saved.checkpoint["channel_values"]
+    if key not in saved.checkpoint["channel_versions"]:
+        channels = ", ".join(name for name in values if not name.startswith(("__", "branch:")))
+        raise click.ClickException(
+            database.plain(f"There is no channel {key!r}. Give --messages-key one of: {channels}.")
+        )
+    messages: Any = values.get(key)
+    if messages is None:  # A DeltaChannel, between snapshots.
+        past = checkpointer.get_delta_channel_history(config=saved.config, channels=[key])[key]
+        seed = past.get("seed", [])
+        messages = getattr(seed, "value", seed)
+        for _, _, update in past["writes"]:
+            messages = add_messages(messages, update)
+    return {**values, key: add_messages([], getattr(messages, "value", messages))}
+
+
+@click.command()
+@database.target_argument
+@click.argument("thread_id")
+@click.option("--checkpoint", help="A checkpoint's id. By default, the latest.")
+@click.option("--namespace", default="", help="A subgraph's namespace.")
+@click.option("--messages-key", default="messages", show_default=True)
+@click.option("--full", is_flag=True, help="Show whole texts, and each message that has left.")
+@database.json_option
+def inspect(thread_id: str, messages_key: str, full: bool, as_json: bool, **where: Any) -> None:
+    """Show a thread as the model sees it: what is kept, cleared, summarized and recalled."""
+    at = {"thread_id": thread_id, "checkpoint_ns": where["namespace"]}
+    at |= {"checkpoint_id": where["checkpoint"]} if where["checkpoint"] else {}
+    with database.open_checkpointer(where["database"]) as checkpointer:
+        database.chosen(checkpointer, [thread_id])
+        values = _values(checkpointer, {"configurable": at}, messages_key)
+        messages = values[messages_key]
+        plan = read_plan(values) if values.get(CHANNEL) else persist.plan_of(messages)
+        rows = list(rows_of(Layout(messages, plan), Budget(1_000_000).counter))
+    tokens: Counter[str] = Counter()
+    for row in rows:
+        tokens[row["status"]] += row["tokens"]
+    usage = Usage.of({CHANNEL: plan})
+    if as_json:
+        click.echo(json.dumps({"messages": rows, "tokens": tokens, "usage": vars(usage)}))
+        return
+    database.show_rows(
+        [dict(row) for row in (rows if full else _brief(rows))], False, "No messages."
+    )
+    sent = sum(count for status, count in tokens.items() if status not in ABSENT)
+    click.echo(f"\nIn the prompt: {sent:,} tokens, besides the budget's system prompt and tools.")
+    if usage.calls:
+        share = usage.cost() / usage.unmanaged_cost()
+        click.echo(f"{usage.calls:,} calls so far, billed at {share:.0%} of the unmanaged thread.")
+    if usage.advice:
+        click.echo(usage.advice)
+
+
+def _brief(rows: list[Row]) -> Iterator[dict[str, Any]]:
+    for status, group in groupby(rows, lambda row: row["status"]):
+        run = list(group)
+        if status in ABSENT:
+            tokens, text = sum(row["tokens"] for row in run), f"({len(run):,} messages)"
+            yield {"status": status, "role": "", "tokens": tokens, "text": text}
+            continue
+        for row in run:
+            text = " ".join(row["text"][: 4 * EXCERPT].split())
+            text = text if len(text) <= EXCERPT else text[: EXCERPT - 1] + "…"
+            yield {"status": status, "role": row["role"], "tokens": row["tokens"], "text": text}
