@@ -95,6 +95,8 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Flow[ExtendedModelResponse[Any]]:
         budget, config = self._budget(request), get_config()
+        if request.model_settings:
+            providers.check_stateless(request.model.bind(**request.model_settings))
 
         def send(window: Window) -> Request:
             marks = self._cache_breakpoints and "cache_control" not in request.model_settings

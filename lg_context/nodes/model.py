@@ -122,4 +122,4 @@ def record(window: Window, reply: BaseMessage) -> Window:
     report("model", "called", **figures)
     stamp = {name: value for name, value in figures.items() if value}
     reply.response_metadata = {**reply.response_metadata, CHANNEL: stamp}
-    return window.with_usage(totals)
+    return providers.answered(window, reply).with_usage(totals)

@@ -149,7 +149,7 @@ def without_loose_reasoning(message: BaseMessage) -> BaseMessage:
     if isinstance(content, str) or not content or not _is_thinking(content[-1]):
         return message
     content = list(dropwhile(_is_thinking, reversed(content)))[::-1]
-    return message.model_copy(update={"content": content or CUT_OFF})
+    return message.model_copy(update={"content": content or [{"type": "text", "text": CUT_OFF}]})
 
 
 def _is_thinking(block: Any) -> bool:

@@ -75,6 +75,8 @@ def _standard(block: Block) -> Iterator[Block]:
             kind = "file" if key == "document_url" else key.removesuffix("_url")
             url = link.get(key)
             yield {"type": kind, "url": url.get("url") if isinstance(url, dict) else url}
+        case {"type": "video", "source_type": "base64"} as part:
+            yield {**part, "base64": part.get("data")}
         case {"video": {"source": _}} as part:  # Bedrock
             yield {"type": "video", **part}
         case _:

@@ -46,8 +46,10 @@ def rewrite(window: Window, edited: bool) -> list[Any]:
         return []
     prompt = [_finished(window, message, prompt) for message in prompt]
     replies = [at for at, m in enumerate(prompt) if m.type == "ai" and not is_filler(m)]
-    if replies and (seen := window.plan.get("seen")):
-        prompt[replies[-1]] = _stamped(prompt[replies[-1]], seen=seen)
+    for at in replies:  # Only the latest has checksums: if it goes, older ones would mislead.
+        seen = window.plan.get("seen") if at == replies[-1] else None
+        if seen != prompt[at].response_metadata.get(CHANNEL, {}).get("seen"):
+            prompt[at] = _stamped(prompt[at], seen=seen)
     ids = [message.id for message in prompt]
     staying = set(ids)
     if ids == [message.id for message in messages if message.id in staying]:

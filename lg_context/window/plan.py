@@ -55,7 +55,7 @@ class Plan(TypedDict, total=False):
     bound_thinking: bool
     """Whether the provider has refused such thinking."""
     seen: list[int]
-    """Checksums of the prompts to which the latest thinking, and the next, may be bound."""
+    """Checksums of the prompt through its latest bound thinking, and of all of it."""
     unmarked: bool
     """Whether the provider has refused our cache breakpoints."""
     counted: dict[str, int]

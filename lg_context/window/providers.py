@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 
 from lg_context.models import setting
 from lg_context.window import edits, media
-from lg_context.window.steps import is_filler, is_request
+from lg_context.window.steps import is_request
 from lg_context.window.text import calls, role
 from lg_context.window.view import Window
 
@@ -86,21 +86,38 @@ def with_sound_thinking(window: Window) -> Window:
     """Without thinking whose prompt has changed, whoever changed it.
 
     An edit of ours says so itself, but a removed message or an expired recall does not. So we keep
-    checksums of the prompt behind the latest thinking, and of the prompt behind the next reply.
+    two checksums: of the prompt through its latest thinking, and of what the next reply will see.
     """
     refused, seen = window.plan.get("bound_thinking", False), window.plan.get("seen")
-    if not (seen or any(edits.has_bound_thinking(s.shown[0], refused) for s in window.history)):
+    speakers = (step.shown[0] for step in window.history if not step.talk)
+    if not (seen or any(edits.has_bound_thinking(message, refused) for message in speakers)):
         return window
     prompt = window.prompt()
     bound = [at for at, message in enumerate(prompt) if edits.has_bound_thinking(message, refused)]
     sums = _checksums(window, prompt)
-    if bound and not (sums[bound[-1]] in seen if seen else _is_first_reply(prompt, bound)):
-        window, bound = window.edit(), []
-        sums = _checksums(window, window.prompt())
-    now = [*(sums[at] for at in bound[-1:]), sums[-1]]
-    if now != seen:
+    if not bound:
+        return _having_seen(window, [0, sums[-1]])
+    if seen:
+        sound = sums[bound[-1] + 1] == seen[0] or sums[bound[-1]] == seen[1]
+    else:  # Only a reply shows that its model binds thinking. The first is trusted within its turn.
+        sound = len(bound) == 1 and not any(map(is_request, prompt[bound[0] :]))
+    if not sound:
+        window = window.edit()
+        return _having_seen(window, [0, _checksums(window, window.prompt())[-1]])
+    return _having_seen(window, [sums[bound[-1] + 1], sums[-1]])
+
+
+def answered(window: Window, reply: BaseMessage) -> Window:
+    """With the checksum that the first bound thinking would otherwise lack."""
+    if window.plan.get("seen") or not edits.has_bound_thinking(reply, refused=False):
+        return window
+    return _having_seen(window, [0, _checksums(window, window.prompt())[-1]])
+
+
+def _having_seen(window: Window, sums: list[int]) -> Window:
+    if sums != window.plan.get("seen"):
         window = copy(window)  # The prompt is the same, so it is not measured again.
-        window.plan = {**window.plan, "seen": now}
+        window.plan = {**window.plan, "seen": sums}
     return window
 
 
@@ -115,13 +132,6 @@ def _checksums(window: Window, prompt: Sequence[BaseMessage]) -> list[int]:
     return list(accumulate(prompt, lambda n, m: add(add(n, m.content), calls(m)), initial=first))
 
 
-def _is_first_reply(prompt: Sequence[BaseMessage], bound: list[int]) -> bool:
-    """Only a reply shows that its model binds thinking, so the first one has no checksum."""
-    before = [message for message in prompt[: bound[0]] if role(message) != "system"]
-    opening = len(before) == 1 and not is_filler(before[0])
-    return len(bound) == 1 and (opening or not any(map(is_request, prompt[bound[0] :])))
-
-
 def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMessage]:
     """The whole prompt, as `model` is to be sent it."""
     system = [window.budget.system_prompt] if window.budget.system_prompt else []
@@ -131,6 +141,8 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
     mark, *others = map(_mark_for, _models(model))
     if mark is None or any(other != mark for other in others):  # A fallback gets this prompt too.
         return prompt
+    if mark == "cachePoint":  # Its client joins neighbouring strings, but not once one is marked.
+        prompt = [_in_blocks(m) if role(m) in ("human", "system") else m for m in prompt]
     # Ours go after the user's own marks: one with a long lifetime may not follow one with a short.
     theirs = [at for at, m in enumerate(prompt) for block in _as_list(m) if _holds(block, mark)]
     tools = window.budget.tools.values()
@@ -209,6 +221,12 @@ def _markable(prompt: list[BaseMessage], places: range, nova: bool) -> int | Non
 
 def _as_list(message: BaseMessage) -> list[Any]:
     return [message.content] if isinstance(message.content, str) else message.content
+
+
+def _in_blocks(message: BaseMessage) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": [media.native(message.content)]})
+    return message
 
 
 def _marked(message: BaseMessage, mark: Mark) -> BaseMessage:

@@ -28,8 +28,9 @@ def calls(message: BaseMessage) -> list[Mapping[str, Any]]:
     found: list[Mapping[str, Any]] = fields.get("tool_calls", [])
     invalid = fields.get("invalid_tool_calls")
     if not found and "tool_calls" in fields and not isinstance(message.content, str):
-        # OpenAI's computer tool is called in the content alone.
-        blocks = (b for b in map(media.native, message.content) if b.get("type") == "computer_call")
+        # OpenAI's computer tool is not among `tool_calls`.
+        content = [*message.content, *message.additional_kwargs.get("tool_outputs", ())]
+        blocks = (b for b in map(media.native, content) if b.get("type") == "computer_call")
         found = [{"name": "computer", "id": block["call_id"], "args": {}} for block in blocks]
     return found + invalid if invalid else found
 
