@@ -70,26 +70,20 @@ class ResponseCache:
         path = os.fspath(path)
         ttl = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         postgres = path.startswith(_POSTGRES)
-        mistakes = {
-            "path must be a SQLite file or a postgresql:// URL": not postgres
-            and (not path or "://" in path),
-            "embeddings must be LangChain Embeddings, such as LocalEmbeddings()": embeddings
-            is not None
-            and not hasattr(embeddings, "embed_query"),
-            "shared must be True or False": not isinstance(shared, bool),
-            "scope must be a function of the run's config": not (scope is None or callable(scope)),
-            "shared=True ignores users: leave out either it or scope": shared and scope,
-            "ttl must be positive, or None for no expiry": not (ttl is None or ttl > 0),
-            "max_entries must be a whole number from 1": not _is_count(max_entries),
-            "turns must be a whole number from 1": not (turns is None or _is_count(turns)),
-            "threshold must be above 0 and at most 1": not (
-                threshold is None or 0 < threshold <= 1
-            ),
-            "threshold and verifier need embeddings": embeddings is None
-            and (threshold or verifier),
-        }
-        if mistake := next(filter(mistakes.get, mistakes), None):
-            raise ValueError(f"ResponseCache: {mistake}.")
+        _check(
+            postgres or (path and "://" not in path), "path must be a file or a postgresql:// URL"
+        )
+        _check(isinstance(shared, bool), "shared must be True or False")
+        _check(scope is None or callable(scope), "scope must be a function of the run's config")
+        _check(not (shared and scope), "shared=True ignores users: leave out either it or scope")
+        _check(ttl is None or ttl > 0, "ttl must be positive, or None for no expiry")
+        _check(_is_count(max_entries), "max_entries must be a whole number from 1")
+        _check(turns is None or _is_count(turns), "turns must be a whole number from 1")
+        _check(threshold is None or 0 < threshold <= 1, "threshold must be above 0 and at most 1")
+        if embeddings is None:
+            _check(threshold is None and verifier is None, "threshold and verifier need embeddings")
+        else:
+            _check(hasattr(embeddings, "embed_query"), "embeddings must be LangChain Embeddings")
         self._shared = shared
         self._scope = scope
         self._keys = Keys(turns)
@@ -130,6 +124,8 @@ class ResponseCache:
     def close(self) -> None:
         """Close the connections. Using the cache again opens them again."""
         self._store.close()
+        if provenance.open_holders.get(self.address) is self:
+            del provenance.open_holders[self.address]
 
     def __enter__(self) -> Self:
         return self
@@ -156,7 +152,10 @@ class ResponseCache:
         With neither, erase all of the thread's entries.
         """
         self._keys.thread_erased(str(thread_id))
-        return self._store.erase(str(thread_id), message_ids, text, dry_run)
+        count = self._store.erase(str(thread_id), message_ids, text, dry_run)
+        if count and self._semantic:
+            self._semantic.forget_scale()
+        return count
 
     # For the nodes.
 
@@ -173,6 +172,7 @@ class ResponseCache:
         return self._keys.make(setup, user, prompt, thread_id)
 
     def lookup(self, key: Key, question: BaseMessage, config: RunnableConfig) -> Flow[Hit | Miss]:
+        provenance.open_holders[self.address] = self  # It may have been closed meanwhile.
         miss = Miss(key, time.time())
         hit: Hit | None = yield blocking(self._exact, key)
         if hit is not None or self._semantic is None:
@@ -213,6 +213,11 @@ class ResponseCache:
         if entry is None:
             return {"reason": "it is stored already, or the thread had an erasure"}
         return {"entry": entry, **figures}
+
+
+def _check(condition: object, rule: str) -> None:
+    if not condition:
+        raise ValueError(f"ResponseCache: {rule}.")
 
 
 def _is_count(value: Any) -> bool:

@@ -59,6 +59,7 @@ class PostgresStore(Store):
     def _open(self) -> Any:
         # Nothing is prepared: the best plan for a search depends on the size of its shelf.
         options = {"autocommit": True, "connect_timeout": _WAIT, "prepare_threshold": None}
+        options["tcp_user_timeout"] = 2000 * _WAIT
         # Not through the pool, which would wait and retry, and hide why it cannot connect.
         with self._psycopg.connect(self._url, **options) as connection, connection.transaction():
             connection.execute(_LOCK)

@@ -91,11 +91,15 @@ class SemanticLayer:
     def _current_scale(self) -> Scale:
         """Learnt anew as the cache fills: often at first, then seldom."""
         assert self._space is not None
-        if self._scale is None or self._lookups >= self._due:
+        if (scale := self._scale) is None or self._lookups >= self._due:
             answers = [entry.vector(1) for entry in self._store.latest(self._space.id, SAMPLE)]
             self._due = self._lookups + (len(answers) if len(answers) < SAMPLE else 4 * SAMPLE)
-            self._scale = Scale(self._space.probes, answers)
-        return self._scale
+            self._scale = scale = Scale(self._space.probes, answers)
+        return scale
+
+    def forget_scale(self) -> None:
+        """It is made from answers' vectors, some of which may have been erased."""
+        self._scale = None
 
     def _identify(self, dimensions: int) -> Flow[_Space]:
         """Tell this embedding model from others: by its name, or else by what it returns."""

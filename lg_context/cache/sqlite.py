@@ -5,6 +5,8 @@ body's row is never deleted or resized: it is zeroed in place, and later holds a
 """
 
 import sqlite3
+import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +26,7 @@ MEMORY = ":memory:"
 _SCHEMA = SCHEMA.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB") + (
     ";CREATE TABLE @blanks (size INTEGER, body INTEGER, PRIMARY KEY (size, body)) WITHOUT ROWID"
 )
-_PRAGMAS = ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON", "temp_store = 2")
+_PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "temp_store = 2")
 _PAGE = 2000
 
 
@@ -58,7 +60,9 @@ class SqliteStore(Store):
         self._connection = sqlite3.connect(
             self._path or MEMORY, isolation_level=None, check_same_thread=False
         )
+        weakref.finalize(self, self._connection.close)
         try:
+            self._use_wal()
             for pragma in _PRAGMAS:
                 self._sql(f"PRAGMA {pragma}")
             with self.session(exclusive=True) as sql:
@@ -67,6 +71,18 @@ class SqliteStore(Store):
             self.close()
             raise
         return self._connection
+
+    def _use_wal(self) -> None:
+        """When two processes make a new file, SQLite refuses one this switch without waiting."""
+        deadline = time.monotonic() + 5
+        while True:
+            try:
+                self._sql("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
 
     def close(self) -> None:
         with self._lock:

@@ -14,11 +14,13 @@ from lg_context.cache.digests import digest
 from lg_context.cache.recent import Recent
 from lg_context.cache.records import Hit, Key, Origin
 from lg_context.cache.settings import describe
-from lg_context.flow import Flow, call
+from lg_context.flow import Flow, blocking, call
 from lg_context.models import Model, load_model
 from lg_context.nodes.base import Node, Update, as_mapping, report
 
 _RUNNING_TURNS = 4096
+_LONG_THREAD = 500
+"""From this many messages, keying is slow enough to be worth leaving the event loop."""
 
 
 class CacheLookup(Node):
@@ -64,7 +66,7 @@ class CacheLookup(Node):
             report("cache_lookup", "skipped", reason="the last message is not a question")
             return {}
         try:
-            key = self.key(user, messages, config)
+            key = yield from self.key(user, messages, config)
             found = yield from self.cache.lookup(key, messages[-1], config)
             if isinstance(found, Hit):
                 reply = replies.to_serve(found)
@@ -84,9 +86,11 @@ class CacheLookup(Node):
         converted = all(issubclass(kind, BaseMessage) for kind in set(map(type, messages)))
         return messages if converted else convert_to_messages(messages)
 
-    def key(self, user: bytes, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Key:
+    def key(self, user: bytes, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Key]:
         setup = digest(self._fixed, describe(self._model, config))
-        return self.cache.key(setup, user, prompt, _thread_id(config))
+        request = blocking(self.cache.key, setup, user, prompt, _thread_id(config))
+        key: Key = (yield request) if len(prompt) > _LONG_THREAD else request.do()
+        return key
 
 
 class CacheStore(Node):
@@ -114,7 +118,7 @@ class CacheStore(Node):
             return {"reason": "there is no question"}
         # Keyed afresh: if messages were removed or rewritten since the lookup, its key would tie
         # the reply to a prompt that the model never saw.
-        key = lookup.key(lookup.cache.user(config), messages[:end], config)
+        key = yield from lookup.key(lookup.cache.user(config), messages[:end], config)
         miss = lookup.misses.take((thread_id, key))
         if reason := replies.unfit(messages[end:]):
             return {"reason": reason}

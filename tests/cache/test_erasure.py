@@ -12,11 +12,12 @@ from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from lg_context.cache import ResponseCache, open_holder
+from lg_context.cache import ResponseCache
 from lg_context.cache.digests import digest
 from lg_context.cache.records import Key, Origin
 from lg_context.cache.space import pack, unit
 from lg_context.checkpoint import PurgingCheckpointer
+from lg_context.provenance import reach
 from tests.cache.support import Bot, Words, file_bytes
 
 SECRET = "k7Qz9xW2mP4vL8rT"
@@ -160,6 +161,9 @@ def test_a_reader_that_keeps_the_log_alive_makes_erasure_raise(tmp_path):
 
 
 def test_a_cache_that_was_moved_is_not_taken_for_an_empty_one(tmp_path):
+    with ResponseCache(path := tmp_path / "cache.sqlite") as cache:
+        Bot(cache).ask(QUESTION, thread_id="t")
+    path.rename(tmp_path / "moved.sqlite")
     with pytest.raises(FileNotFoundError, match="moved"):
-        open_holder(str(tmp_path / "cache.sqlite"))
-    assert not list(tmp_path.iterdir())
+        reach(cache.address)
+    assert not path.exists()

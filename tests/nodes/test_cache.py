@@ -56,6 +56,14 @@ def test_a_chat_goes_on_hitting_after_a_served_reply(cache):
     assert bot.ask("Three", thread_id="u") is None
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_long_thread_hits_until_an_early_message_is_edited(cache, mode):
+    bot, chat = Bot(cache, mode=mode), [HumanMessage(str(n), id=str(n)) for n in range(600)]
+    assert [bot.ask(chat, thread_id="t") for _ in range(2)] == [None, "exact"]
+    assert bot.ask([HumanMessage("Edited", id="0"), *chat[1:]], thread_id="t") is None
+    assert cache.erase("t", message_ids=["599"]) == 2
+
+
 def test_tools_and_the_system_prompt_are_in_the_key(cache):
     setups = [{}, {"system_prompt": "Be brief."}, {"tools": [clock]}, {"tools": [{"type": "web"}]}]
     assert [Bot(cache, **setup).ask("Hi") for setup in setups * 2] == [None] * 4 + ["exact"] * 4
