@@ -23,7 +23,7 @@ from lg_context.nodes.searching import (
     unanswered,
 )
 from lg_context.search.index import Texts
-from lg_context.search.terms import is_courtesy, leans_back
+from lg_context.search.terms import is_courtesy, leans_back, seeks
 from lg_context.window.budget import Budget
 from lg_context.window.counting import fingerprint
 from lg_context.window.edits import OWN_TOOLS, RECALL_TOOL
@@ -194,7 +194,7 @@ def _search(
     # A request in the prompt is no rival: it may be this same question, asked before.
     shown = (index for step in layout.history for index in range(step.start, min(step.end, end)))
     rivals = [i for i in shown if i not in missing and not is_request(messages[i])]
-    rows, confidence = worth_quoting(found, missing, () if asked else rivals)
+    rows, confidence = worth_quoting(found, missing, () if asked else rivals, seeks(queries[0]))
     size = sum(p.size for p, owner in zip(passages, owners, strict=True) if owner in missing)
     ranked = [(owners[row], passages[row].start, passages[row].end) for row in rows]
     return Hits(messages, ranked, confidence, size // 4)

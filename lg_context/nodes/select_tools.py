@@ -117,6 +117,8 @@ class SelectTools(Editor):
         count, tokens = len(budget.tools), budget.tool_tokens()
         if count > PROVIDERS_MOST or tokens > _spare(window):
             return count > 0
+        if len(budget.tools.keys() - self.always) <= self.max_tools:
+            return False
         share = self.share
         if share is None:  # Leaving out a few tools saves less than a voided cache costs.
             share = SHARE if count > 2 * self.max_tools + len(self.always) else CROWDING
@@ -151,7 +153,9 @@ class SelectTools(Editor):
         in_use, used_before = ([n for n in turn if n in optional] for turn in _used(window))
         found = matches if _finding(window) else []
         needed = list(dict.fromkeys([*found, *in_use, *matches]))
-        count = max(self.max_tools, len({*found, *in_use}))
+        count = min(
+            max(self.max_tools, len({*found, *in_use})), max(1, PROVIDERS_MOST - len(fixed))
+        )
         if current and set(needed[:count]) <= set(current):
             wanted, count = [*needed, *current], len(current)
         else:
@@ -209,7 +213,7 @@ def _fitting(window: Window, fixed: list[str], wanted: list[str]) -> list[str]:
         if tokens + size([name]) <= _spare(window) * (CROWDING if chosen else 1):
             chosen.append(name)
             tokens += size([name])
-    return chosen
+    return chosen or wanted[:1]  # If none fits, the budget's error says so.
 
 
 def _queries(window: Window, fresh: bool) -> list[tuple[str, int]]:

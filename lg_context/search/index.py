@@ -16,7 +16,7 @@ from lg_context.search.passages import OVERHEAD, Passage, passages
 if TYPE_CHECKING:
     from lg_context.search.scores import Match
 
-MEMORY = 128 * 2**20  # Bytes, past which the threads searched least recently are dropped.
+MEMORY = 256 * 2**20  # Bytes, past which the threads searched least recently are dropped.
 BATCH = 64  # Passages in one call of the embeddings.
 EMBEDDED_OF_A_TEXT = 32  # Passages. Keywords alone reach the rest of a long text.
 EMBEDDED_IN_A_SEARCH = 2048  # The latest come first, and later searches catch up.
@@ -100,8 +100,8 @@ class Index:
         except Exception as error:
             found.error = error
         finally:
-            self._settle(thread, own, [*keys, *(texts.keys if own is shelf else ())])
             self._settle(texts.scope, shelf, texts.keys)
+            self._settle(thread, own, None)
         found.matches = [Match(found.passages, passage) for passage in asked]
         return found
 
@@ -128,14 +128,15 @@ class Index:
             self._shelves.move_to_end(scope)
             return shelf
 
-    def _settle(self, scope: Hashable, shelf: _Shelf, live: Sequence[int]) -> None:
+    def _settle(self, scope: Hashable, shelf: _Shelf, live: Sequence[int] | None) -> None:
         """Count what the shelf has gained, and keep within `MEMORY`."""
         with self._lock:
             if self._shelves.get(scope) is not shelf:  # It was erased during the search.
                 return
-            if shelf.added > max(MEMORY, shelf.counted):  # Other branches and old edits go.
-                shelf.texts = {key: shelf.texts[key] for key in live if key in shelf.texts}
-                shelf.added = sum(p.memory for known in shelf.texts.values() for p in known)
+            if live and shelf.added > max(MEMORY, shelf.counted):  # Other branches and edits go.
+                kept = {key: shelf.texts[key] for key in live if key in shelf.texts}
+                shelf.added = sum(passage.memory for known in kept.values() for passage in known)
+                shelf.texts = kept
             self.memory += shelf.added - shelf.counted
             shelf.counted = shelf.added
             self._shelves.move_to_end(scope)

@@ -16,14 +16,16 @@ NEIGHBOURS = 0.3 * 0.6 ** np.arange(6)  # The share of a score that goes 1, 2, .
 CUTOFF = (0.28, 0.1)  # Of the best score: with no confidence, and with all.
 # From where the best passage begins to be worth quoting, to where it surely is.
 COVERAGE, NEARNESS = (0.18, 0.35), (0.33, 0.45)
-LEAD = (0.65, 1.3)  # Its score over that of the best reply or result that the prompt holds.
+# Likewise its score over that of the best reply or result in the prompt. Most turns only carry
+# on from the last, so one that seeks nothing needs a clear lead.
+LEAD_IF_SOUGHT, LEAD = (0.65, 1.3), (1.5, 2.5)
 # Chosen on half of MetaTool: see benchmarks/tools.py.
 TOOLS_MEANING = 0.75
 NAME = 0.6  # The weight of a tool's name against its description.
 
 
 def worth_quoting(
-    found: Found, missing: Collection[int], rivals: Collection[int]
+    found: Found, missing: Collection[int], rivals: Collection[int], sought: bool
 ) -> tuple[list[int], float]:
     """Passages of the `missing` texts, best first; and from 0 to 1, how sure they are to help.
 
@@ -33,7 +35,7 @@ def worth_quoting(
     among, shown = (np.isin(found.owners, list(texts)) for texts in (missing, rivals))
     scores, confidence = np.zeros(len(among)), 0.0
     for match, weight in zip(found.matches, (1.0, 0.8), strict=False):
-        if sure := _confidence(match, among, shown & (weight == 1)):
+        if sure := _confidence(match, among, shown & (weight == 1), sought):
             own = fused(match.keywords * among, match.meaning * among, MEANING)
             scores, confidence = np.maximum(scores, weight * own), max(confidence, weight * sure)
     if not confidence:
@@ -44,10 +46,11 @@ def worth_quoting(
     return best(spread, float(np.interp(confidence, (0, 1), CUTOFF) * spread.max())), confidence
 
 
-def _confidence(match: Match, among: Mask, shown: Mask) -> float:
+def _confidence(match: Match, among: Mask, shown: Mask, sought: bool) -> float:
     bears = max(_sure(match.coverage[among], COVERAGE), _sure(match.nearness[among], NEARNESS))
     scores = fused(match.keywords, match.meaning, MEANING)
-    return bears * _sure(scores[among] / scores[shown].max(initial=1e-6), LEAD)
+    leads = scores[among] / scores[shown].max(initial=1e-6)
+    return bears * _sure(leads, LEAD_IF_SOUGHT if sought else LEAD)
 
 
 def _sure(scores: Scores, scale: tuple[float, float]) -> float:

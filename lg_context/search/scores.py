@@ -11,6 +11,7 @@ from lg_context.search.passages import Passage
 Scores = NDArray[np.float64]
 
 K1, B = 1.2, 0.6  # BM25's saturation of repeated terms, and its correction for length.
+NEARER = 0.08  # Of the way from a query's mean cosine to 1.
 WHOLE = 10  # Rare terms that cover a query, however long it is.
 
 
@@ -85,5 +86,7 @@ def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores
         lengths = np.sqrt(np.maximum(1 - 2 * common - centre @ centre, 1e-4))
         along = own / lengths
         scores[rows] = (along - along.mean()) / max(float(along.std()), 1e-3)
-        nearness[rows] = (own - common) / lengths / max(float(np.linalg.norm(query - centre)), 0.01)
+        cosines = (own - common) / lengths / max(float(np.linalg.norm(query - centre)), 0.01)
+        # Two texts that are both unlike all the others need not be like each other.
+        nearness[rows] = cosines * (own >= NEARER * (1 - centre @ query))
     return scores, nearness

@@ -38,6 +38,12 @@ _CHINESE_STOP = re.compile(
 )
 _COURTEOUS = re.compile(rf"\b(?:{'|'.join(_COURTESY.split())})\b|{_CHINESE_COURTESY}", re.I)
 _POINTS_BACK = re.compile(rf"\b(?:{'|'.join(_POINTING.split())})\b|[这那它他她呢]", re.I)
+_AT_HAND = re.compile(r"\b(?:this|these)\b|[这那它该]", re.I)
+_THE_PAST = re.compile(
+    r"\b(?:earlier|before|previous\w*|again|ago|remember|remind|recall|mention\w*|said|told|gave"
+    r"|discussed)\b|之前|以前|前面|刚才|上次|记得|说过|提到|提过|来着|告诉过",
+    re.I,
+)
 SHORT = 200  # Characters. A longer request stands by itself.
 
 
@@ -84,3 +90,8 @@ def leans_back(text: str) -> bool:
     # A word of two characters gives three terms.
     subjects = sum(1 / 3 if _RUN.match(term) else 1 for term in set(terms(text)))
     return subjects < (3.5 if _POINTS_BACK.search(text) or _COURTEOUS.match(text) else 1.5)
+
+
+def seeks(text: str) -> bool:
+    """Whether the text refers to the past, or asks about something other than what is at hand."""
+    return bool(_THE_PAST.search(text) or (asks(text) and not _AT_HAND.search(text)))
