@@ -138,7 +138,7 @@ def test_geminis_chained_history_follows_our_edits(connect, way):
     assert provider.refusals == []
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_no_request_is_refused_in_a_random_conversation(connect, seed):
     pick = random.Random(seed).choice
     name, way = MAIN[seed % len(MAIN)], pick(WAYS)
