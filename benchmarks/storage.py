@@ -81,14 +81,16 @@ class Contestant:
         builder = StateGraph(Delta if name == DELTA else MessagesState)
         builder.add_node("reply", areply if is_async else reply).add_edge(START, "reply")
         self.graph = builder.compile(PurgingCheckpointer(saver) if name == OURS else saver)
-        self.thread_id, self.times = uuid.uuid4().hex, []
+        self.thread_id, self.times, self.cpu = uuid.uuid4().hex, [], []
 
     async def turn(self, id_, thread_id=None):
         config = {"configurable": {"thread_id": thread_id or self.thread_id}}
         question = {"messages": [HumanMessage(text(), id=id_)]}
+        start = time.process_time()
         self.times.append(
             await timed(self.graph, "invoke", question, config, is_async=self.is_async)
         )
+        self.cpu.append((time.process_time() - start) * 1000)
 
     async def erasures(self, ids):
         """Median milliseconds for a purge, and for a RemoveMessage through `update_state`."""
@@ -134,21 +136,19 @@ async def long_thread(contestants, turns):
             await each.turn(f"q{turn}")
     # A hundred turns cover each phase between two of DeltaChannel's snapshots.
     last = min(100, max(turns // 2, 1))
-    print(
-        f"| {turns:,} turns | File, MB | Turns 2-20, ms | Last {last} turns, ms |\n|---|---|---|---|"
-    )
+    print(f"| {turns:,} turns | File, MB | Turns 2-20, ms | Last {last}, ms | CPU, ms |")
+    print("|---" * 5 + "|")
     for each in contestants:
         size = f"{megabytes:.1f}" if (megabytes := each.megabytes()) else ""
         early, late = statistics.median(each.times[1:20]), statistics.median(each.times[-last:])
-        print(f"| {each.name} | {size} | {early:.1f} | {late:.1f} |")
+        cpu = statistics.median(each.cpu[-last:])
+        print(f"| {each.name} | {size} | {early:.1f} | {late:.1f} | {cpu:.1f} |")
     ours, stock = contestants[0], contestants[-1]
     purge, removal = await ours.erasures([f"q{turn}" for turn in range(min(turns, 20))])
     print(f"\nErasing one message: purge {purge:.1f} ms, update_state {removal:.1f} ms")
     if stock.name == STOCK and stock.path.exists():
         rewrite = rewrite_history(stock.path, "q0")
-        print(
-            f"Rewriting the stock history: {rewrite:,.0f} ms, {rewrite / purge:,.0f} times the purge"
-        )
+        print(f"Rewriting stock history: {rewrite:,.0f} ms, {rewrite / purge:,.0f} times the purge")
 
 
 async def many_threads(contestants, threads):

@@ -19,6 +19,9 @@ TRUNCATE, REBUILD, HOLDER = "truncate", "rebuild", "holder"
 RESIDUE = "residue"
 """No task yet: the file may hold stale copies of a thread that was in the stock format."""
 RETRY_SECONDS = 30
+PATIENCE = 5.0
+"""Seconds that an explicit erasure waits for readers to let go of the write-ahead log."""
+PATIENCE_IN_A_RUN = 1.0
 
 
 class IncompleteErasureError(RuntimeError):
@@ -119,7 +122,7 @@ class Cleanup:
             self.retry_later()
         return sum(filter(None, counts.values())), unreached
 
-    def files(self, patience: float) -> None:
+    def files(self, patience: float | None = None) -> None:
         """Leave no erased byte in the files, or raise."""
         if not self.database.has_files:
             return
@@ -132,7 +135,7 @@ class Cleanup:
                 self.done(rebuilds + residues)
             self.log_is_dirty = bool(tasks)
             if tasks:
-                self.database.truncate(patience)
+                self.database.truncate(PATIENCE if patience is None else patience)
                 self.done([task for task in tasks if task.kind == TRUNCATE])
             self.log_is_dirty = False
         except Exception as error:

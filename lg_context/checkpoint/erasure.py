@@ -1,18 +1,16 @@
 """Destroying messages or a text, and all that was made from them, inside a transaction."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langgraph.types import Send
-
+from lg_context.checkpoint import copies, records, templates
 from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint import messages as msg
 from lg_context.checkpoint.database import Address
-from lg_context.checkpoint.items import DERIVED, MESSAGES, REMOVAL, SUMMARY, VALUE, Item
-from lg_context.checkpoint.redaction import GRAMMAR, PLACEHOLDER, Redactor, is_tool_call
+from lg_context.checkpoint.items import DERIVED, MESSAGES, REMOVAL, SOURCES, SUMMARY, VALUES, Item
+from lg_context.checkpoint.redaction import Redactor
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import parts, strings, walk, with_parts
 
 BOOKKEEPING = {"source", "step", "parents", "run_id", "thread_id", "counters_since_delta_snapshot"}
 
@@ -47,16 +45,6 @@ class SummarizedError(ValueError):
     """A message lives on in a summary that is the thread's only memory of that part."""
 
 
-def live_records(thread: Thread, kind: str) -> list[Item]:
-    where = "kind IN ('derived', 'summary') AND kind = ? AND shape IS NULL"
-    return thread.loaded(thread.select(where, [kind]))
-
-
-def made_from(thread: Thread, keys: set[str]) -> list[Item]:
-    records = live_records(thread, DERIVED)
-    return [r for r in records if not keys.isdisjoint(map(msg.key_for, r.value["sources"]))]
-
-
 def erase(
     thread: Thread,
     messages: Collection[Item],
@@ -71,61 +59,20 @@ def erase(
     doomed = {i.number: i for i in thread.loaded([*messages, *versions]) if i.number not in spare}
     said = [item.value for item in doomed.values() if item.kind in MESSAGES]
     count = len({item.identity for item in doomed.values() if item.kind in MESSAGES})
-    copies, values = bare_copies(thread, said, spare)
-    doomed |= {item.number: item for item in copies}
-    records = made_from(thread, keys)
+    bare, values = copies.find(thread, said, spare)
+    doomed |= {item.number: item for item in bare}
+    derived = records.made_from(thread, keys)
     if not dry_run:
         for item in doomed.values():
             shape = {} if item.kind == REMOVAL else msg.shape_of(item.value)
             thread.replace(item, shape=shape | {"purged": True} if purged else shape)
         for item, value in values:
             thread.replace(item, value=value)
-        for record in records:
+        for record in derived:
             thread.replace(record, shape={})
         thread.state.held = [n for n in thread.state.held if n not in keys and n not in doomed]
         thread.note_erasure(keys)
-    return Receipt(thread.id, dry_run, tuple(sorted(keys)), count, len(records), len(values))
-
-
-def bare_copies(
-    thread: Thread, messages: list[Any], spare: Collection[int]
-) -> tuple[list[Item], list[tuple[Item, Any]]]:
-    """Copies without the id: inputs not yet converted, resume values, and calls in a Send."""
-    bare = thread.loaded(i for i in thread.select("key = ''") if i.shape is None)
-    bare = [item for item in bare if item.number not in spare]
-    if not bare:
-        return [], []
-    gists: set[Hashable] = set(map(msg.gist, messages))
-    texts = {text for m in messages for text in said_by(m)} - GRAMMAR - {""}
-    for item in thread.load(list(spare)):
-        if item.is_live_message:  # A copy of words that are still there may be that message's.
-            gists.discard(msg.gist(item.value))
-            texts.difference_update(said_by(item.value))
-    calls = {id_ for message in messages for id_ in msg.call_ids(message)}
-    values = [(i, without(i.value, texts, calls)) for i in bare if i.kind == VALUE]
-    copies = [item for item in bare if item.kind in MESSAGES and item.identity in gists]
-    return copies, [(item, value) for item, value in values if value is not item.value]
-
-
-def said_by(message: Any) -> list[str]:
-    content = msg.field(message, "content")
-    blocks = content if isinstance(content, list) else [content]
-    values = [list(block.values()) if isinstance(block, dict) else block for block in blocks]
-    return strings(values)
-
-
-def without(value: Any, texts: set[str], calls: set[str]) -> Any:
-    if isinstance(value, str):
-        return PLACEHOLDER if value in texts else value
-    if is_tool_call(value) and value["id"] in calls:
-        return {**value, "args": {}} if value["args"] else value
-    changes = {}
-    for key, part in parts(value).items():
-        if (new := without(part, texts, calls)) is not part:
-            changes[key] = new
-    if isinstance(value, Send) and any(is_tool_call(p) and p["id"] in calls for p in walk(value)):
-        changes["node"] = "__erased__"  # LangGraph skips a Send to a node that it does not have.
-    return with_parts(value, changes)
+    return Receipt(thread.id, dry_run, tuple(sorted(keys)), count, len(derived), len(values))
 
 
 def supersede(thread: Thread, edits: list[Item], spare: Collection[int]) -> None:
@@ -134,10 +81,10 @@ def supersede(thread: Thread, edits: list[Item], spare: Collection[int]) -> None
     keys = {key for key in latest if key}
     older = [i for i in thread.with_keys(keys) if i.is_live_message and i.number not in spare]
     older = thread.loaded(older)
-    _, values = bare_copies(thread, [item.value for item in older], spare)
+    _, values = copies.find(thread, [item.value for item in older], spare)
     for item, value in [*values, *((item, latest[item.key].value) for item in older)]:
         thread.replace(item, value=value)
-    for record in made_from(thread, keys):
+    for record in records.made_from(thread, keys):
         thread.replace(record, shape={})
     thread.note_erasure(keys)
 
@@ -148,7 +95,7 @@ def purge_messages(
     keys = set(map(msg.key_for, ids))
     found = [item for item in thread.with_keys(keys) if item.kind in MESSAGES]
     replaces = {
-        s: set(map(msg.key_for, msg.replaced(s.value))) for s in live_records(thread, SUMMARY)
+        s: set(map(msg.key_for, msg.replaced(s.value))) for s in records.live(thread, SUMMARY)
     }
     summaries = [summary for summary, replaced in replaces.items() if keys & replaced]
     if not drop_summaries and (kept := [s.key for s in summaries if s.key not in keys]):
@@ -187,22 +134,24 @@ def purge_text(thread: Thread, text: str, *, dry_run: bool) -> Receipt:
     changed = {
         item: value
         for item in items
-        if item.shape is None and item.kind != REMOVAL
+        if item.shape is None and item.kind not in (REMOVAL, SOURCES)
         if (value := redact_item(redactor, item, is_id)) is not item.value
     }
     messages = [item for item in changed if item.kind in MESSAGES]
     keys = {item.key for item in messages if item.key}
-    records = {item for item in changed if item.kind == DERIVED}.union(made_from(thread, keys))
+    derived = {item for item in changed if item.kind == DERIVED}.union(
+        records.made_from(thread, keys)
+    )
     counts = (
         len({i.identity for i in messages}),
-        len(records),
-        sum(i.kind == VALUE for i in changed),
+        len(derived),
+        sum(i.kind in VALUES for i in changed),
     )
     if not dry_run:
         for item, value in changed.items():
             if item.kind != DERIVED:
                 thread.replace(item, value=value)
-        for record in records:
+        for record in derived:
             thread.replace(record, shape={})
         thread.note_erasure(keys)
         thread.state.redacted_lengths = [*thread.state.redacted_lengths, len(text)][-16:]
@@ -212,8 +161,9 @@ def purge_text(thread: Thread, text: str, *, dry_run: bool) -> Receipt:
 
 def redact_item(redactor: Redactor, item: Item, is_id: Any) -> Any:
     if item.kind != DERIVED:
-        return redactor(item.value, is_id)
-    return item.value if redactor(item.value["text"]) is item.value["text"] else None
+        return templates.edit(item.kind, item.value, lambda value: redactor(value, is_id))
+    text = records.text_of(item)
+    return item.value if redactor(text) is text else None
 
 
 def redact_metadata(thread: Thread, redactor: Redactor, *, dry_run: bool) -> int:

@@ -136,9 +136,11 @@ class Gate:
         if isinstance(obj, Envelope):
             obj = obj["channel_values"][CHANNEL]
         if isinstance(obj, Manifest):
+            check_size(obj.refs())
             fields = [obj.checkpoint, obj.values, obj.deltas, obj.step]
             return CHECKPOINT_TAG, ormsgpack.packb(fields)
         if isinstance(obj, Written):
+            check_size([obj.ref])
             return TAG, ormsgpack.packb(obj.ref)
         return self.serde.dumps_typed(obj)
 
@@ -152,6 +154,14 @@ class Gate:
         except ValueError:
             raise damaged("a stored reference cannot be decoded") from None
         return Written(checked(fields)) if tag == TAG else checked_manifest(fields)
+
+
+def check_size(refs: list[Ref]) -> None:
+    if sum(sum(runs[1::2]) for ref in refs for runs in holes_of(ref)) >= MAX_ITEMS:
+        raise ValueError(
+            f"A checkpoint can hold fewer than {MAX_ITEMS:,} messages, counting each copy. "
+            "Send nodes only the messages that they need, or start a new thread."
+        )
 
 
 def checked_manifest(fields: Any) -> Manifest:

@@ -5,8 +5,9 @@ A message that is added again on purpose, under the same id, must still be store
 
 from typing import Any
 
+from lg_context.checkpoint import copies, templates
 from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint.items import DERIVED, OTHERS, REMOVAL, Item, Listing
+from lg_context.checkpoint.items import DERIVED, MESSAGE, OTHERS, REMOVAL, Item, Listing
 from lg_context.checkpoint.redaction import PLACEHOLDER, Redactor, recover
 from lg_context.checkpoint.thread import Thread
 from lg_context.checkpoint.tree import strings
@@ -30,6 +31,7 @@ class Guard:
         self.behind = checkpoint_id is not None and (
             state.purged_at is not None or checkpoint_id < state.fence
         )
+        self.late = checkpoint_id is not None and checkpoint_id < state.fence
         self.caught = False
         """Whether the run was seen to hold something erased."""
 
@@ -37,6 +39,12 @@ class Guard:
         self, value: Any, versions: list[Item], parent: Listing, items: list[Item], at: int
     ) -> Item | None:
         """The erased item that `value`, at `items[at]`, is a stale copy of or a stand-in for."""
+        if (
+            not msg.field(value, "id")
+            and self.late
+            and copies.is_copy(value, self.thread.cache.traces)
+        ):
+            return self.thread.add(OTHERS, MESSAGE, "", None, msg.shape_of(value))
         is_removal = msg.type_of(value) == "remove"
         erased = [i for i in versions if i.shape is not None and i.kind != DERIVED]
         if is_removal:
@@ -83,6 +91,12 @@ class Guard:
         self.caught |= stale
         return stale
 
+    def screen(self, kind: str, value: Any, may_copy_messages: bool) -> Any:
+        traces = self.thread.cache.traces
+        if self.late and may_copy_messages and traces:
+            value = templates.edit(kind, value, lambda part: copies.without(part, traces))
+        return templates.edit(kind, value, self.redact)
+
     def redact(self, value: Any, earlier: list[Item] | None = None) -> Any:
         lengths = self.thread.state.redacted_lengths
         if not self.behind or not lengths:
@@ -106,7 +120,6 @@ class Guard:
             return True
         if not state.fence and state.purged_at is None:
             return False
-        versions = self.thread.with_keys(set(map(msg.key_for, record["sources"])))
-        erased = {item.key for item in versions if item.shape is not None}
-        added_again = set() if self.behind else {i.key for i in versions if i.is_live_message}
-        return bool(erased - added_again)
+        erased = self.thread.erased_keys().intersection(map(msg.key_for, record["sources"]))
+        versions = [] if self.behind else self.thread.with_keys(erased)
+        return bool(erased - {item.key for item in versions if item.is_live_message})

@@ -13,6 +13,8 @@ from lg_context.checkpoint.format import LANES, Manifest, Runs, numbers_in
 from lg_context.checkpoint.messages import copier, gist, state_of
 
 MESSAGE, SUMMARY, REMOVAL, DERIVED, VALUE = "message", "summary", "removal", "derived", "value"
+SOURCES, TEMPLATE = "sources", "template"
+VALUES = (VALUE, TEMPLATE)
 MESSAGES = (MESSAGE, SUMMARY)
 OBJECTS, DICTS, OTHERS = range(LANES)
 RECENT = 4
@@ -83,19 +85,26 @@ class Cache:
     listings: dict[tuple[int, ...], Listing] = field(default_factory=dict)
     manifests: dict[tuple[str, str], Manifest] = field(default_factory=dict)
     last_values: dict[str, Item] = field(default_factory=dict)
+    traces: set[int] = field(default_factory=set)
+    """Of the messages erased last, for copies that arrive late."""
+    erasures: int = 0
     weight: int = 0
     trim_at: int = 0
 
     def add(self, item: Item) -> None:
         self.items[item.number] = item
         self.weight += item.weight
-        if item.body is not None and item.kind != VALUE:
+        if item.body is not None and item.kind not in (*VALUES, SOURCES):
             self.versions.setdefault(item.identity, []).append(item)
 
     def discard(self, items: Iterable[Item]) -> None:
-        self.listings.clear()
-        self.last_values.clear()
         for item in items:
+            if item.kind in VALUES:
+                self.last_values = {
+                    c: i for c, i in self.last_values.items() if i.number != item.number
+                }
+            else:
+                self.listings.clear()
             if (known := self.items.pop(item.number, None)) and known.body is not None:
                 self.weight -= known.weight
                 versions = self.versions.pop(known.identity, [])
@@ -108,7 +117,8 @@ class Cache:
             return
         used = numbers_in(ref for manifest in self.manifests.values() for ref in manifest.refs())
         if self.trim_at:
-            self.discard([item for item in self.items.values() if item.number not in used])
+            unused = [item for item in self.items.values() if item.number not in used]
+            self.discard([item for item in unused if item.kind != SOURCES])
         self.weight = sum(item.weight for item in self.items.values())
         self.trim_at = 2 * self.weight + 1_000_000
 

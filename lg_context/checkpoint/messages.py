@@ -110,7 +110,7 @@ def replaced(message: Any) -> Sequence[str]:
 
 
 def as_dict(message: Any, form: str) -> Any:
-    if isinstance(message, dict):
+    if not isinstance(message, BaseMessage):
         return message
     speaker = ROLES.get(message.type, message.type) if form == "role" else message.type
     return {form: speaker, "content": message.content, "id": message.id}
@@ -148,7 +148,7 @@ def copier(message: Any) -> Callable[[], Any]:
     if not isinstance(message, BaseMessage) or message.model_extra or message.__pydantic_private__:
         return partial(clone, message)
     cls, fields, extra = state_of(message)
-    fields_set, new = message.__pydantic_fields_set__, object.__new__
+    fields_set, new = set(message.__pydantic_fields_set__), object.__new__
     mutable = [
         (name, type(part) if type(part) in (dict, list) and not part else partial(clone, part))
         for name, part in fields.items()
@@ -161,7 +161,7 @@ def copier(message: Any) -> Callable[[], Any]:
             own[name] = make()
         twin = new(cls)
         set_fields(twin, own)
-        set_fields_set(twin, fields_set.copy())
+        set_fields_set(twin, fields_set)  # Shared: all fields are in it already.
         set_extra(twin, None if extra is None else {})
         set_private(twin, None)
         return twin

@@ -87,7 +87,7 @@ def export(thread: Thread) -> int:
                 put_stock(thread, saved, checkpoint, saved.metadata, seen)
                 count += 1
         writes, replay = [], Reader(thread, "all")
-        replay.standing_in = {i.key for i in thread.select("shape IS NOT NULL") if i.shape}
+        replay.standing_in.update(thread.erased_keys())
         for write in thread.tx.writes(thread.id):
             reader = readers.get((write.ns, write.checkpoint_id)) or Reader(thread)
             value = thread.gate.loads_typed((write.type, write.blob))

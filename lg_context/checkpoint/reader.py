@@ -1,21 +1,19 @@
 """Turning references back into values, without what has been erased."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
-from pydantic import BaseModel, ValidationError
 
 from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint import messages as msg
+from lg_context.checkpoint import records, templates
 from lg_context.checkpoint.database import Address
 from lg_context.checkpoint.format import NULL_TASK_ID, Manifest, Ref, Runs, Written, damaged
-from lg_context.checkpoint.items import DERIVED, REMOVAL, VALUE, Item
+from lg_context.checkpoint.items import DERIVED, REMOVAL, TEMPLATE, VALUE, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import clone, parts, with_parts
-from lg_context.provenance import erased
+from lg_context.checkpoint.tree import clone
 
 SENDS = "__pending_sends__"
 
@@ -51,20 +49,20 @@ class Reader:
         if isinstance(head, str):
             return self.hole(head, holes[0])
         item = self.thread.load([head])[0]
-        if item.kind != VALUE or item.body is None:
+        if item.kind != (TEMPLATE if holes else VALUE) or item.body is None:
             raise damaged("a reference names the wrong kind of item")
-        match value := self.thread.loads(item.body):
-            case _ if not holes:
-                return value
-            case [template, [*places]] if len(places) == len(holes):
-                filled = [
-                    self.hole(form, runs) for (_, form), runs in zip(places, holes, strict=True)
-                ]
-                return fill(template, [path for path, _ in places], filled)
-        raise damaged("a reference does not fit its item")
+        if not holes:
+            return self.thread.loads(item.body)
+        template, places = self.thread.loads(item.body)
+        if len(places) != len(holes):
+            raise damaged("a reference does not fit its item")
+        filled = [self.hole(form, runs) for (_, form), runs in zip(places, holes, strict=True)]
+        return templates.fill(template, [path for path, _ in places], filled)
 
     def hole(self, form: str, runs: Runs) -> Any:
         listing = self.thread.listing(runs)
+        if listing.items and listing.items[0].kind == DERIVED:
+            return records.unpack(self.thread, listing.items[0])
         if listing.whole and self.stand_ins != "none":
             values = [item.copy() for item in listing.items]
         else:
@@ -80,10 +78,6 @@ class Reader:
                 values.append(item.copy())
                 if item.is_live_message and msg.field(item.value, "tool_calls"):
                     self.calls |= msg.call_ids(item.value)
-            elif item.kind == DERIVED:
-                values.append(
-                    erased({"lg_context_derived": item.key or "", "sources": [], "text": None})
-                )
             elif item.kind == REMOVAL:
                 if item.key in self.standing_in:
                     values.append(RemoveMessage(f"{msg.STAND_IN}{item.key}"))
@@ -99,26 +93,6 @@ class Reader:
     def stand_in(self, item: Item) -> Any:
         self.standing_in.add(item.key)
         return msg.stand_in(item.key or "", item.shape or {})
-
-
-def fill(template: Any, paths: list[list[Any]], values: list[Any]) -> Any:
-    if not paths[0]:
-        return values[0]
-    inner = parts(template)
-    groups: dict[Any, tuple[list[Any], list[Any]]] = {}
-    for (key, *rest), value in zip(paths, values, strict=True):
-        # A serializer may have turned the key into a string, or a tuple in the path into a list.
-        key = tuple(key) if isinstance(key, list) else key
-        group = groups.setdefault(key if key in inner else str(key), ([], []))
-        group[0].append(rest)
-        group[1].append(value)
-    filled = with_parts(
-        template, {key: fill(inner.get(key), *group) for key, group in groups.items()}
-    )
-    if isinstance(filled, BaseModel):
-        with suppress(ValidationError):  # As LangGraph does. The template alone may be invalid.
-            return type(filled)(**parts(filled))
-    return filled
 
 
 def read(thread: Thread, saved: CheckpointTuple) -> CheckpointTuple:
@@ -137,14 +111,13 @@ def delta_history(
     if target is None or manifest is None:
         return dict(thread.tx.saver.get_delta_channel_history(config=at.config, channels=channels))
     seeds: dict[str, Ref] = {}
-    chain, saved = [], target
-    while saved.parent_config and len(seeds) < len(channels):
-        parent = thread.tx.saver.get_tuple(saved.parent_config)
-        if parent is None or (ancestor := fmt.manifest_of(parent)) is None:
+    chain = []
+    for saved in ancestors(thread, target):
+        chain.append([write for write in saved.pending_writes or () if write[1] not in seeds])
+        values = ancestor.values if (ancestor := fmt.manifest_of(saved)) else {}
+        seeds = {name: ref for name, ref in values.items() if name in channels} | seeds
+        if len(seeds) == len(channels):
             break
-        saved = parent
-        chain.append([w for w in saved.pending_writes or () if w[1] not in seeds])
-        seeds = {name: ref for name, ref in ancestor.values.items() if name in channels} | seeds
     histories = {}
     for channel in channels:
         reader, history = Reader(thread, "none"), DeltaChannelHistory(writes=[])
@@ -161,6 +134,19 @@ def delta_history(
                 history["writes"].append(("", channel, [reader.stand_in(last)]))
         histories[channel] = history
     return histories
+
+
+def ancestors(thread: Thread, saved: CheckpointTuple) -> Iterator[CheckpointTuple]:
+    """Nearest first, read a page at a time."""
+    page: dict[Address, CheckpointTuple] = {}
+    while (parent := Address.parent_of(saved)).id:
+        if parent not in page:
+            namespace = parent._replace(id="").config
+            older = thread.tx.saver.list(namespace, before=saved.config, limit=64)
+            page = {Address.of(each.config): each for each in older}
+        if not (found := page.pop(parent, None) or thread.get(parent.ns, parent.id)):
+            return
+        yield (saved := found)
 
 
 def leaves(saved: CheckpointTuple, item: Item, thread: Thread) -> bool:

@@ -116,7 +116,7 @@ class Recorder:
             mid_run = (
                 metadata.get("source") == "loop" and parent and manifest.step <= parent.step + 1
             )
-            if not (manifest.deltas and mid_run):
+            if not (mid_run and manifest.deltas.keys() & writer.watched):
                 state.purged_at, state.fence = None, max(state.fence, at.id)
         after = manifest.holdings()
         self.erase(at, before, after, metadata.get("parents"))

@@ -10,6 +10,7 @@ from lg_context.checkpoint.tree import ATOMS, check_depth, parts, strings, with_
 
 PLACEHOLDER = "[redacted]"
 MIN_BYTES = 4
+FIELD = re.compile("[a-z_]+")
 # Words that, standing alone, are a message's grammar and not what it says.
 GRAMMAR = SPEAKERS | set(
     "content role type name args text tool_call tool_calls tool_call_id tool_use input arguments "  # noqa: SIM905
@@ -47,6 +48,10 @@ class Redactor:
     def sub(self, text: str) -> str:
         return self.pattern.sub(PLACEHOLDER, text)
 
+    def is_field(self, key: Any) -> bool:
+        """Redacting "mark" must not rename a key such as `is_marked`."""
+        return isinstance(key, str) and key not in self.texts and bool(FIELD.fullmatch(key))
+
     def __call__(self, value: Any, is_id: Callable[[str], bool] = lambda text: False) -> Any:
         """`value` redacted: the same object if it held none of the texts."""
 
@@ -71,7 +76,9 @@ class Redactor:
                     changes[key] = new
             part = with_parts(part, changes)
             if isinstance(part, dict):
-                return with_keys(part, [redact(key, ids, depth + 1) for key in part])
+                return with_keys(
+                    part, [k if self.is_field(k) else redact(k, ids, depth + 1) for k in part]
+                )
             return part
 
         return redact(value, (), 0)

@@ -132,6 +132,8 @@ def erase_dropped(
     if gone or (superseded and edits):
         state.fence = max(state.fence, at.id)
         live |= written_since(thread, at)
+        if manifest := thread.manifest(at.ns, at.id):
+            live.update(filter(None, map(fmt.head_of, manifest.refs())))
     if gone:
         erasure.erase(thread, gone, live)
     if superseded and edits:

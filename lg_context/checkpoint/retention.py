@@ -6,6 +6,7 @@ from datetime import datetime
 from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint import format as fmt
+from lg_context.checkpoint import records
 from lg_context.checkpoint.database import Address
 from lg_context.checkpoint.format import Manifest, Ref, Written
 from lg_context.checkpoint.items import MESSAGES
@@ -112,6 +113,8 @@ def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bo
     used = fmt.numbers_in(ref for at in refs.keys() - doomed for ref in refs[at])
     if thorough:
         items = thread.select("shape IS NULL")
+        kept = [record for record in records.live(thread) if record.number in used]
+        used.update(*map(records.blocks_of, kept))
     else:
         items = thread.load(
             list(fmt.numbers_in(r for at in doomed for r in refs.get(at, ())) - used)

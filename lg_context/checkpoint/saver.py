@@ -31,10 +31,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from lg_context.checkpoint.database import Address, Database, T
 from lg_context.checkpoint.erasure import Receipt
 from lg_context.checkpoint.memory import Memory
+from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.recording import Options
 from lg_context.checkpoint.redaction import check_text
 from lg_context.checkpoint.sqlite import AsyncSqlite, Sqlite
-from lg_context.checkpoint.store import Store
 from lg_context.checkpoint.writer import refuse_transcript
 
 P = ParamSpec("P")
@@ -130,7 +130,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
             raise ValueError(f"cache_bytes must be a number of bytes, not {cache_bytes!r}.")
         watched = ("messages", *listed("channels", channels))
         options = Options(watched, erase_removed, erase_superseded, keep_last, stock_format)
-        self.store = Store(database_for(saver), saver.serde, options, cache_bytes)
+        self.store = Operations(database_for(saver), saver.serde, options, cache_bytes)
         self.saver = saver
         super().__init__(serde=saver.serde)
 

@@ -25,6 +25,7 @@ class State:
     version: int = fmt.VERSION
     epoch: str = field(default_factory=lambda: uuid4().hex)
     """Changes whenever an item does, which tells other processes to drop their caches."""
+    erasures: int = 0
     counts: list[int] = field(default_factory=lambda: [0] * fmt.LANES)
     converted: bool = False
     """Whether none of the thread's rows is in the stock format."""
@@ -76,6 +77,7 @@ class Thread:
         self.cache = Cache(self.state.epoch)
 
     def save(self) -> None:
+        self.state.erasures += self.erased is not None
         state = json.dumps(vars(self.state), separators=(",", ":"))
         if state != self.stored and not self.deleted:
             self.tx.run(
@@ -159,6 +161,11 @@ class Thread:
             i for marks, batch in batches(keys) for i in self.select(f"key IN ({marks})", batch)
         ]
 
+    def erased_keys(self) -> set[str]:
+        where = "thread_id = ? AND key IS NOT NULL AND shape IS NOT NULL"
+        found = self.tx.rows(f"SELECT key FROM lg_context_items WHERE {where}", [self.id])
+        return {row[0] for row in found}
+
     def load(self, numbers: Sequence[int]) -> list[Item]:
         known = self.cache.items
         for marks, batch in batches(sorted(set(numbers).difference(known))):
@@ -191,10 +198,13 @@ class Thread:
         value = self.load([head])[0].value
         return value[0] if fmt.holes_of(ref) else value
 
-    def add(self, lane: int, kind: str, key: str | None, body: bytes | None) -> Item:
-        """Store a new item, or with no body a record that is erased from the start."""
+    def add(
+        self, lane: int, kind: str, key: str | None, body: bytes | None, shape: Any = None
+    ) -> Item:
+        """Store a new item. With no body, it is erased from the start."""
         self.state.counts[lane] += 1
-        item = Item(self.state.counts[lane] * fmt.LANES + lane, kind, key, None if body else {})
+        number = self.state.counts[lane] * fmt.LANES + lane
+        item = Item(number, kind, key, None if body else shape or {})
         if body:
             item.fill(body, self.loads(body))
         self.insert(item)

@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint import messages as msg
+from lg_context.checkpoint import records
 from lg_context.checkpoint.format import Ref, Runs
 from lg_context.checkpoint.guard import Guard
 from lg_context.checkpoint.items import (
@@ -21,6 +22,7 @@ from lg_context.checkpoint.items import (
     RECENT,
     REMOVAL,
     SUMMARY,
+    TEMPLATE,
     VALUE,
     Item,
     Listing,
@@ -105,15 +107,15 @@ class Writer:
         self.holes.append(runs)
 
     def value(self, channel: str, value: Any, previous: Item | None) -> Item:
-        thread = self.thread
+        thread, kind = self.thread, TEMPLATE if self.holes else VALUE
         if previous and (equal(previous.value, value) or self.guard.keeps(previous)):
             return previous
-        body = thread.dumps(self.guard.redact(value))
-        for known in (previous, thread.cache.last_values.get(channel)):
-            if known and known.body == body:
-                return known
         may_copy_messages = channel.startswith("__") or channel in self.watched
-        item = thread.add(OTHERS, VALUE, "" if may_copy_messages else None, body)
+        body = thread.dumps(self.guard.screen(kind, value, may_copy_messages))
+        for known in (previous, thread.cache.last_values.get(channel)):
+            if known and (known.kind, known.body) == (kind, body):
+                return known
+        item = thread.add(OTHERS, kind, "" if may_copy_messages else None, body)
         remember(thread.cache.last_values, channel, item, 32)
         return item
 
@@ -122,7 +124,7 @@ class Writer:
         for item in thread.cache.versions.get(key) or thread.with_keys([key]):
             if item.kind == DERIVED:
                 return thread.load([item.number])[0]
-        body = None if self.guard.outdates(record) else thread.dumps(record)
+        body = None if self.guard.outdates(record) else records.pack(thread, record)
         return thread.add(OTHERS, DERIVED, key, body)
 
     def messages(self, values: list[Any]) -> Runs:

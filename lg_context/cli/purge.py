@@ -6,6 +6,7 @@ from dataclasses import asdict
 import click
 
 from lg_context.checkpoint import Receipt, SummarizedError
+from lg_context.cli import server
 from lg_context.cli.database import (
     chosen,
     dry_run_option,
@@ -17,10 +18,12 @@ from lg_context.cli.database import (
 )
 
 
-def show(receipt: Receipt, as_json: bool) -> None:
+def show(receipt: Receipt, cleared: server.Cleared | None, as_json: bool) -> None:
     """Print a receipt, and fail if it leaves something that was asked for."""
     if as_json:
-        click.echo(json.dumps(asdict(receipt) | {"complete": receipt.complete}))
+        complete = receipt.complete and not (cleared and cleared.remaining)
+        extra = {"server": asdict(cleared)} if cleared else {}
+        click.echo(json.dumps(asdict(receipt) | extra | {"complete": complete}))
     else:
         click.echo(
             f"{'Would erase' if receipt.dry_run else 'Erased'} from thread "
@@ -28,6 +31,8 @@ def show(receipt: Receipt, as_json: bool) -> None:
             f"records, {receipt.values} other values, the metadata of {receipt.metadata} "
             f"checkpoints and {receipt.cache_entries} cache entries."
         )
+    if cleared:
+        server.show(cleared, receipt.dry_run, as_json)
     if receipt.unreached:
         where = plain(", ".join(receipt.unreached))
         raise click.ClickException(f"Could not reach {where}. Run this again when it is back.")
@@ -41,6 +46,7 @@ def show(receipt: Receipt, as_json: bool) -> None:
 @click.option("--id", "--message-id", "ids", multiple=True, help="Erase this message.")
 @click.option("--text", help="Redact this text everywhere. `-` reads it from stdin.")
 @click.option("--drop-summaries", is_flag=True, help="Also erase summaries that replaced --id.")
+@click.option("--server", "url", metavar="URL", help="Also clear this LangGraph server's copies.")
 @dry_run_option
 @json_option
 def purge(
@@ -49,25 +55,34 @@ def purge(
     ids: tuple[str, ...],
     text: str | None,
     drop_summaries: bool,
+    url: str | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
     """Erase messages, or a text, from a thread in DATABASE, a SQLite path or a Postgres URL."""
-    if bool(ids) == (text is not None):
+    server_only = url is not None and not ids and text is None
+    if bool(ids) == (text is not None) and not server_only:
         raise click.UsageError("Give either --id or --text.")
-    with open_checkpointer(database, write=not dry_run) as checkpointer:
-        chosen(checkpointer, [thread_id])
+    text, receipt = text and text_from(text), Receipt(thread_id, dry_run)
+    with (
+        open_checkpointer(database, write=not dry_run) as checkpointer,
+        server.connect(url, checkpointer.store, *chosen(checkpointer, [thread_id])) as served,
+    ):
         try:
-            receipt = checkpointer.purge(
-                thread_id,
-                message_ids=ids or None,
-                text=text and text_from(text),
-                drop_summaries=drop_summaries,
-                dry_run=dry_run,
-            )
+            if not server_only:
+                receipt = checkpointer.purge(
+                    thread_id,
+                    message_ids=ids or None,
+                    text=text,
+                    drop_summaries=drop_summaries,
+                    dry_run=dry_run,
+                )
         except SummarizedError:
             raise click.ClickException(
                 "A summary has replaced that message, and is the thread's only memory of it. "
                 "Use --text to redact the summary, or --drop-summaries to lose it."
             ) from None
-    show(receipt, as_json)
+        # A mistyped id must not cost the thread its runs.
+        mistyped = bool(ids) and set(ids) == set(receipt.not_found)
+        cleared = served.clear(text, dry_run) if served and not mistyped else None
+    show(receipt, cleared, as_json)

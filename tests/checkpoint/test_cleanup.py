@@ -7,7 +7,7 @@ import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from benchmarks import durability
-from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer, store
+from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer, cleanup
 from lg_context.checkpoint.cleanup import Cleanup
 from tests.checkpoint.backends import SECRET, THREAD, backend_fixture, chat, connect, say
 from tests.checkpoint.test_removal import KEPT, REMOVE, now, tell
@@ -18,8 +18,8 @@ shared = backend_fixture(["sqlite-sync", "postgres-sync"])
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE", 0.02)
-    monkeypatch.setattr(store, "PATIENCE_IN_A_RUN", 0.02)
+    monkeypatch.setattr(cleanup, "PATIENCE", 0.02)
+    monkeypatch.setattr(cleanup, "PATIENCE_IN_A_RUN", 0.02)
 
 
 def hold(backend, statement):
@@ -58,7 +58,7 @@ def test_an_erasure_cut_short_completes_at_the_next_open(files, monkeypatch, wri
     tell(graph if written_by == "ours" else files.stock())
     checkpointer.setup()
     with monkeypatch.context() as crash:
-        crash.setattr(Cleanup, "files", lambda self, patience: 1 / 0)
+        crash.setattr(Cleanup, "files", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             checkpointer.purge("t", text=SECRET)
     assert files.holds()

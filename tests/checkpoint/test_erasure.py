@@ -106,6 +106,14 @@ def test_an_empty_short_or_ambiguous_purge_is_refused(sqlite, arguments):
         sqlite.open()[1].purge("t", **arguments)
 
 
+def test_messages_keep_their_place_when_a_key_above_them_is_redacted(sqlite):
+    graph, checkpointer = sqlite.open(chat(reply, State))
+    filed = [HumanMessage("filed", id="filed")]
+    graph.invoke(say("hi") | {"profile": {"mark": {"is_marked": filed}}}, THREAD)
+    checkpointer.purge("t", text="mark")
+    assert values(graph)["profile"] == {"[redacted]": {"is_marked": filed}}
+
+
 def test_purging_a_call_or_a_result_leaves_a_valid_chat(backend):
     graph, checkpointer = backend.open()
     messages = [HumanMessage("go", id="go")]
@@ -166,6 +174,21 @@ def test_a_record_is_stored_once_however_the_plan_changes(sqlite):
         graph.invoke(say(f"m{turn}") | {"lg_context": {"turn": turn, "summary": record}}, THREAD)
     checkpointer.vacuum()
     assert sqlite.stored().count(SECRET.encode()) == 1
+
+
+def test_records_that_extend_each_other_share_their_sources(backend):
+    graph, checkpointer = backend.open(chat(reply, State))
+    sources = [f"source-{n}." for n in range(1000)]
+    graph.invoke(say(SECRET, sources[300]), THREAD)
+    made = [derive(f"summary {count}", sources[:count]) for count in (200, 640, 1000)]
+    for record in made:
+        graph.update_state(THREAD, {"lg_context": {"summary": record, "first": made[0]}})
+    checkpointer.prune(["t"])
+    checkpointer.vacuum()
+    assert backend.stored().count(b"source-7.") == 1
+    assert values(backend.open(chat(reply, State))[0])["lg_context"]["summary"] == made[-1]
+    checkpointer.purge("t", message_ids=[sources[300]])
+    assert values(graph)["lg_context"] == {"summary": erased(made[-1]), "first": made[0]}
 
 
 def test_a_persisted_summary_outlives_what_it_replaces_unless_the_user_agrees(backend):

@@ -20,9 +20,10 @@ from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint.reader import Reader
 from lg_context.provenance import derive
 from tests.checkpoint.backends import THREAD, chat, connect, ids, reply, say, thread
+from tests.checkpoint.test_histories import EXAMPLES
 from tests.checkpoint.test_removal import Delta, now
 
-seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=EXAMPLES * 20, derandomize=True, deadline=None, database=None)
 NUMBERS = st.integers(-1, 24) | st.integers(-(2**63), 2**63 - 1)
 JUNK = st.recursive(
     st.none() | st.booleans() | NUMBERS | st.sampled_from([*fmt.FORMS, "x"]),
@@ -33,7 +34,9 @@ RUNS = st.lists(st.tuples(st.integers(3, 20), st.integers(1, 2)), max_size=2).ma
     lambda r: [*sum(r, ())]
 )
 REFS = st.tuples(st.integers(3, 20) | st.sampled_from(fmt.FORMS), st.lists(RUNS | JUNK, max_size=2))
-RECORD = derive("They said hello.", ["hello"]) | {"lg_context_derived": "record"}
+RECORD = derive("They said hello.", ["hello", *map(str, range(70))]) | {
+    "lg_context_derived": "record"
+}
 
 
 class State(MessagesState):

@@ -218,8 +218,47 @@ def test_input_without_an_id_under_a_custom_reducer_is_erased(backend, given):
         messages: Annotated[list, lambda left, right: add_messages(left, right)]
 
     graph, _ = backend.open(chat(reply, Custom))
-    first = graph.invoke({"messages": given}, THREAD, durability="sync")["messages"][0]
+    first = graph.invoke({"messages": given}, THREAD)["messages"][0]
     graph.update_state(THREAD, {"messages": [RemoveMessage(first.id)]})
+    backend.assert_gone()
+
+
+@pytest.mark.parametrize(
+    "late", [SECRET, {"role": "user", "content": SECRET}, HumanMessage(SECRET, id="secret")]
+)
+def test_a_write_that_arrives_after_the_removal_is_erased_too(backend, late):
+    graph, checkpointer = backend.open()
+    tell(graph)
+    earlier = graph.get_state(THREAD).config
+    graph.update_state(THREAD, REMOVE)
+    checkpointer.put_writes(earlier, [("messages", [late])], "slow task")
+    backend.assert_gone()
+
+
+def test_a_write_that_arrives_before_the_removal_can_add_the_message_again(backend):
+    graph, checkpointer = backend.open()
+    graph.invoke(say("again", "secret"), THREAD)
+    saved = checkpointer.get_tuple(THREAD)
+    removed, *rest = saved.checkpoint["channel_values"]["messages"]
+    child = saved.checkpoint | {
+        "id": "2" + saved.checkpoint["id"][1:],
+        "channel_values": {"messages": rest},
+    }
+    at_child = {"configurable": saved.config["configurable"] | {"checkpoint_id": child["id"]}}
+    checkpointer.put_writes(at_child, [("messages", [removed])], "quick task")
+    checkpointer.put(saved.config, child, saved.metadata, {})
+    assert checkpointer.get_tuple(at_child).pending_writes == [
+        ("quick task", "messages", [removed])
+    ]
+
+
+def test_a_channels_first_remove_message_can_arrive_after_its_checkpoint(backend):
+    graph, checkpointer = backend.open(chat(reply, Channels))
+    graph.invoke(say("hi") | {"side": [AIMessage(SECRET, id="secret")]}, THREAD)
+    parent = graph.get_state(THREAD).config
+    graph.update_state(THREAD, {"side": Overwrite([])})
+    assert backend.holds()
+    checkpointer.put_writes(parent, [("side", REMOVE["messages"])], "slow task")
     backend.assert_gone()
 
 

@@ -1,4 +1,4 @@
-from lg_context.checkpoint.store import Store
+from lg_context.checkpoint.operations import Operations
 from tests.checkpoint.backends import THREAD, backend_fixture, thread
 from tests.checkpoint.commands import answer, run
 from tests.checkpoint.test_migration import history
@@ -22,7 +22,7 @@ def test_convert_and_export_keep_all_history_until_asked_to_erase(backend):
 
 
 def test_an_interrupted_conversion_goes_on_where_it_stopped(backend, monkeypatch):
-    stock, convert = backend.stock(), Store.convert
+    stock, convert = backend.stock(), Operations.convert
     for name in "abc":
         tell(stock, thread(name))
 
@@ -32,7 +32,7 @@ def test_an_interrupted_conversion_goes_on_where_it_stopped(backend, monkeypatch
         return convert(self, thread_id, *options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "convert", interrupted)
+        patch.setattr(Operations, "convert", interrupted)
         assert run(backend, "convert").exit_code == 1
     assert "Converted: 2 threads, 18 checkpoints" in run(backend, "convert").output
     assert {row["format"] for row in answer(backend, "threads")} == {"lg-context"}

@@ -1,0 +1,194 @@
+"""What is done to threads from outside a run: purging, retention and conversion."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from langgraph.checkpoint.base.id import uuid6
+from langgraph.checkpoint.memory import InMemorySaver
+
+from lg_context.checkpoint import cleanup, erasure, migration, retention
+from lg_context.checkpoint.database import Address, T
+from lg_context.checkpoint.erasure import Receipt
+from lg_context.checkpoint.items import remember
+from lg_context.checkpoint.memory import Memory
+from lg_context.checkpoint.store import Store
+from lg_context.checkpoint.thread import Thread
+
+
+class Operations(Store):
+    def change(self, thread_id: str, work: Callable[[Thread], T], *, dry_run: bool = False) -> T:
+        """Do work that may erase. The caller cleans the files, once for all its threads."""
+        if dry_run:
+            return self.rehearse(thread_id, work)
+        with self.open(thread_id, write=True) as thread, self.converted(thread):
+            result = work(thread)
+        self.cleanup.holders(thread.tasks, thread.erased)
+        return result
+
+    def rehearse(self, thread_id: str, work: Callable[[Thread], T]) -> T:
+        """Do work that only reads. A thread in the stock format is converted in a scratch copy."""
+        with self.open(thread_id) as thread:
+            if thread.is_converted():
+                with thread.rewriting():
+                    return work(thread)
+            scratch = Memory(InMemorySaver())
+            scratch.setup()
+            with scratch.transaction(write=True) as tx:
+                twin = Thread(tx, thread_id, self.serde)
+                twin.state.holders = thread.state.holders
+                migration.duplicate(thread, twin)
+                migration.convert(twin, self.options)
+                with twin.rewriting():
+                    return work(twin)
+
+    # Erasing
+
+    def purge(
+        self,
+        thread_id: str,
+        ids: Collection[str],
+        text: str | None,
+        drop_summaries: bool,
+        dry_run: bool,
+    ) -> Receipt:
+        def work(thread: Thread) -> Receipt:
+            if text is not None:
+                return erasure.purge_text(thread, text, dry_run=dry_run)
+            return erasure.purge_messages(
+                thread, ids, drop_summaries=drop_summaries, dry_run=dry_run
+            )
+
+        if dry_run:
+            receipt, holders = self.rehearse(thread_id, lambda t: (work(t), t.state.holders))
+            counts = {
+                a: cleanup.erase_from(a, thread_id, {*ids, *receipt.message_ids}, text, True)
+                for a in holders
+            }
+            unreached = tuple(address for address, count in counts.items() if count is None)
+            return replace(
+                receipt, cache_entries=sum(filter(None, counts.values())), unreached=unreached
+            )
+        with self.open(thread_id, write=True) as thread, self.converted(thread):
+            with thread.rewriting():
+                receipt = work(thread)
+            thread.note_erasure(ids)
+            thread.state.purged_at = str(uuid6())
+            earlier = cleanup.select(thread.tx, [cleanup.HOLDER], thread_id)
+            if text is not None:
+                remember(self.purged, thread_id, self.purged.get(thread_id, set()) | {text}, 1000)
+        count, missed = self.cleanup.holders(thread.tasks, thread.erased, text)
+        missed += self.cleanup.holders(earlier)[1]
+        self.cleanup.files()
+        return replace(receipt, cache_entries=count, unreached=tuple(sorted(set(missed))))
+
+    def delete_threads(self, thread_ids: Iterable[str]) -> None:
+        for thread_id in thread_ids:
+            self.delete_if(thread_id, lambda thread: True)
+        self.cleanup.files()
+
+    def delete_if(self, thread_id: str, condition: Callable[[Thread], bool]) -> None:
+        with self.open(thread_id, write=True) as thread:
+            if condition(thread):
+                retention.delete_thread(thread)
+                self.purged.pop(thread_id, None)
+        self.cleanup.holders(thread.tasks)
+
+    def prune(
+        self,
+        thread_ids: Iterable[str],
+        keep_last: int | None,
+        cutoff: datetime | None,
+        dry_run: bool,
+    ) -> int:
+        """Delete outdated checkpoints, and threads that have no others. Return how many."""
+
+        def work(thread: Thread) -> int:
+            return retention.prune(thread, keep_last, cutoff, dry_run=dry_run)
+
+        total = 0
+        for thread_id in thread_ids:
+            with self.open(thread_id) as thread:
+                count, some, expired = retention.survey(thread, keep_last, cutoff)
+            if expired:
+                total += count
+                if not dry_run:
+                    self.delete_if(thread_id, lambda t: retention.survey(t, None, cutoff)[2])
+            elif some:
+                total += self.change(thread_id, work, dry_run=dry_run)
+        if not dry_run:
+            self.cleanup.files()
+        return total
+
+    def delete_for_runs(self, run_ids: Collection[str]) -> None:
+        threads: dict[str, set[Address]] = {}
+        with self.transaction() as tx:
+            for at in tx.find_runs(run_ids):
+                threads.setdefault(at.thread_id, set()).add(at)
+        for thread_id in threads:
+            self.change(thread_id, lambda thread: retention.delete_runs(thread, threads[thread.id]))
+        self.cleanup.files()
+
+    # Maintenance
+
+    def copy_thread(self, source_id: str, target_id: str) -> None:
+        with self.open(target_id, write=True) as target:
+            if target.tx.find(target.config, limit=1):
+                raise ValueError(f"Thread {target_id!r} already exists. Copy to a new thread id.")
+            target.delete(target.select("1 = 1"))
+            migration.duplicate(Thread(target.tx, source_id, self.serde), target)
+
+    def convert(self, thread_id: str, erase_removed: bool, dry_run: bool) -> tuple[int, int]:
+        """Return how many checkpoints were converted, and how many messages erased."""
+
+        def erase(thread: Thread) -> int:
+            return (
+                migration.erase_earlier_removals(thread, self.options, dry_run)
+                if erase_removed
+                else 0
+            )
+
+        if dry_run:
+            with self.open(thread_id) as thread:
+                count = 0 if thread.is_converted() else len(thread.tx.find(thread.config))
+            return count, self.rehearse(thread_id, erase) if erase_removed else 0
+        with self.open(thread_id, write=True) as thread:
+            count = 0 if thread.is_converted() else migration.convert(thread, self.options)
+            with thread.rewriting():
+                erased = erase(thread)
+        self.cleanup.holders(thread.tasks, thread.erased)
+        return count, erased
+
+    def export(self, thread_id: str, dry_run: bool) -> int:
+        with self.open(thread_id, write=not dry_run) as thread:
+            if not any(thread.state.counts) and not thread.state.converted:
+                return 0
+            if dry_run:
+                return len(thread.tx.find(thread.config)) if thread.state.converted else 0
+            return migration.export(thread)
+
+    def describe(self, thread_id: str) -> dict[str, Any]:
+        with self.open(thread_id) as thread:
+            saved = thread.get("")
+            stored = "lg-context" if thread.state.converted else "stock"
+            return {"updated": saved and retention.written_at(saved).isoformat(), "format": stored}
+
+    def size(self) -> int:
+        with self.transaction() as tx:
+            return int(tx.rows(tx.SIZE)[0][0])
+
+    def vacuum(self) -> None:
+        with self.transaction() as tx:
+            known = {row[0] for row in tx.rows("SELECT thread_id FROM lg_context_threads")}
+            abandoned = known - tx.threads().keys()  # As by a stock saver's `delete_thread`.
+        for thread_id in abandoned:
+            self.delete_if(thread_id, retention.is_abandoned)
+        with self.transaction(write=True) as tx:
+            for kind in (cleanup.REBUILD, cleanup.TRUNCATE) if tx.has_files else ():
+                cleanup.add(tx, kind)
+        self.cleanup.holders(self.cleanup.pending(cleanup.HOLDER))
+        if self.database.has_files:
+            self.cleanup.files()
+        else:
+            self.database.rebuild()

@@ -1,0 +1,54 @@
+"""Templates: values whose messages and derived records are stored apart from them.
+
+A template is stored as `[value, places]`, and each place is `[path, form]`.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from lg_context.checkpoint.items import TEMPLATE
+from lg_context.checkpoint.tree import parts, with_parts
+
+
+def key_in(container: Any, step: Any) -> Any:
+    """A serializer may have turned a key into a string, or a tuple in a path into a list."""
+    key = tuple(step) if isinstance(step, list) else step
+    return key if key in container else str(key)
+
+
+def fill(template: Any, paths: list[list[Any]], values: list[Any]) -> Any:
+    if not paths[0]:
+        return values[0]
+    inner = parts(template)
+    groups: dict[Any, tuple[list[Any], list[Any]]] = {}
+    for (step, *rest), value in zip(paths, values, strict=True):
+        group = groups.setdefault(key_in(inner, step), ([], []))
+        group[0].append(rest)
+        group[1].append(value)
+    changes = {key: fill(inner.get(key), *group) for key, group in groups.items()}
+    filled = with_parts(template, changes)
+    if isinstance(filled, BaseModel):
+        with suppress(ValidationError):  # As LangGraph does. The template alone may be invalid.
+            return type(filled)(**parts(filled))
+    return filled
+
+
+def edit(kind: str, stored: Any, change: Callable[[Any], Any]) -> Any:
+    """Change an item's value. A template's places follow any keys that were renamed."""
+    if kind != TEMPLATE:
+        return change(stored)
+    old, places = stored
+    if (new := change(old)) is old:
+        return stored
+    return [new, [[follow(old, new, path), form] for path, form in places]]
+
+
+def follow(old: Any, new: Any, path: list[Any]) -> list[Any]:
+    before, after = parts(old), parts(new)
+    if not path or (key := key_in(before, path[0])) not in before:
+        return path
+    renamed = list(after)[list(before).index(key)] if isinstance(old, dict) else key
+    return [renamed, *follow(before[key], after[renamed], path[1:])]
