@@ -69,12 +69,6 @@ def build_agent(
     builder = StateGraph(
         ContextState, context_schema, input_schema=MessagesState, output_schema=MessagesState
     )
-    nodes = [*editors, CallModel(chat, budget)]
-    for node in nodes:
-        builder.add_node(str(node.name), node)
-    for first, second in pairwise(nodes):
-        builder.add_edge(str(first.name), str(second.name))
-
     entry = Entry(editors, direct)
     last = END
     if cache is None:
@@ -89,6 +83,16 @@ def build_agent(
         builder.add_edge(last, END)
         uncached = Entry(editors, direct, lookup.hit)
         builder.add_conditional_edges("cache_lookup", uncached, [*entry.targets, END])
+    nodes = [*editors, CallModel(chat, budget)]
+    for node in nodes:
+        builder.add_node(str(node.name), node)
+    for first, second in pairwise(nodes):
+        if first.name == "recall":  # It runs on most turns, and seldom leaves anything to trim.
+            after = Entry(editors[-1:], set())
+            builder.add_conditional_edges("recall", after, after.targets)
+        else:
+            builder.add_edge(str(first.name), str(second.name))
+
     if runner is None:
         builder.add_edge("model", last)
     else:

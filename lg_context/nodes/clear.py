@@ -28,7 +28,7 @@ class ClearToolResults(Editor):
         exclude: Tools whose results are never cleared.
         clear_arguments: Clear the calls' arguments too.
         clear_at_least: Wait until so many tokens can be freed at once. By default, most of the
-            history, or a fifth of it if there is a `trigger`.
+            history, or a fifth of it if there is a `trigger` or the prompt is over budget.
         placeholder: What stands in for a result. It may use `{tool}`, `{size}` and `{id}`.
         ledger_tokens: The size of the list of identifiers that left the prompt; 0 for none.
         persist: Rewrite the messages, instead of writing a plan.
@@ -79,7 +79,9 @@ class ClearToolResults(Editor):
         after = clearing.with_rule(window, {**self.rule, "through": through})
         least: float | None = self.clear_at_least
         if least is None:
-            least = total(window.movable) * (0.2 if self.trigger else WORTHWHILE)
+            least = total(window.movable) * (
+                0.2 if self.trigger or cuts.over(window) else WORTHWHILE
+            )
         return after if window.tokens - after.tokens >= max(1, least) else None
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:

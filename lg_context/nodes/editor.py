@@ -12,6 +12,7 @@ from lg_context.nodes.base import Node, Update, report
 from lg_context.window import persist
 from lg_context.window.budget import Budget
 from lg_context.window.fit import check_possible
+from lg_context.window.latest import latest
 from lg_context.window.plan import CHANNEL, read_plan
 from lg_context.window.providers import with_sound_thinking
 from lg_context.window.usage import added
@@ -33,8 +34,9 @@ class WindowNode(Node):
 
     def read(self, state: Mapping[str, Any], planned: bool = True) -> Window:
         messages = read_messages(state, self.messages_key)
-        plan = read_plan(state) if planned else persist.plan_of(messages)
-        return Window(messages, plan, self.budget)
+        if planned:
+            return latest.window(messages, read_plan(state), self.budget)
+        return Window(messages, persist.plan_of(messages), self.budget)
 
 
 class Editor(WindowNode):
@@ -69,7 +71,7 @@ class Editor(WindowNode):
         before = self.read(state, planned=not self.persist)
         after = with_sound_thinking((yield from self.step(before, config)))
         if not self.persist:
-            return patch(before, after)
+            return patch(before, latest.keep(after))
         update = persist.rewrite(after, edited=after is not before)
         return {self.messages_key: update} if update else {}
 

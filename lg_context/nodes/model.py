@@ -120,6 +120,5 @@ def record(window: Window, reply: BaseMessage) -> Window:
     """Put the call's figures on the reply, in the stream and in the thread's totals."""
     figures, totals = usage.of_call(window, reply)
     report("model", "called", **figures)
-    stamp = {name: value for name, value in figures.items() if value}
-    reply.response_metadata = {**reply.response_metadata, CHANNEL: stamp}
+    reply.response_metadata = {**reply.response_metadata, CHANNEL: figures}
     return providers.answered(window, reply).with_usage(totals)

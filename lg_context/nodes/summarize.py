@@ -3,7 +3,7 @@
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from lg_context.flow import Flow
+from lg_context.flow import Flow, call
 from lg_context.models import Model, load_model, setting
 from lg_context.nodes.editor import Editor, parents
 from lg_context.nodes.summarizer import SMALLEST_CHUNK, Summarizer
@@ -78,7 +78,7 @@ class Summarize(Editor):
         if not leaving and not window.unsound:
             return window
         if not self.persist:
-            _check_kept(window, leaving, config)
+            yield from _check_kept(window, leaving, config)
         unread = self._unread(window, leaving)
         writer = self._writer(window, config)
         written = yield from self._summary(window, unread, writer)
@@ -122,14 +122,19 @@ class Summarize(Editor):
         return derive(text, [*(old["sources"] if old else ()), *(str(m.id) for m in unread)])
 
 
-def _check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> None:
-    """A subgraph that starts afresh on each turn would summarize the same turns every time."""
-    afresh = any(":" in namespace for namespace in parents(config))
-    saved = config.get("configurable", {}).get("__pregel_checkpointer") is not None
-    earlier_turns = bool(leaving) and leaving[0].start < window.request
-    if afresh and saved and earlier_turns and not window.plan.get("shared"):
+def _check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> Flow[None]:
+    """A subgraph that starts afresh on each turn would summarize its parent's turns every time."""
+    namespaces, settings = parents(config), config.get("configurable", {})
+    afresh = any(":" in namespace for namespace in namespaces) and not window.plan.get("shared")
+    earlier = {window.messages[step.start].id for step in leaving if step.start < window.request}
+    if not (afresh and earlier and (saver := settings.get("__pregel_checkpointer"))):
+        return
+    parent = {"thread_id": settings["thread_id"], "checkpoint_ns": "|".join(namespaces[:-1])}
+    saved = yield call(saver, "get_tuple", {"configurable": parent})
+    theirs = saved.checkpoint["channel_values"].values() if saved else ()
+    lists = (value for value in theirs if isinstance(value, list))
+    if any(isinstance(m, BaseMessage) and m.id in earlier for value in lists for m in value):
         raise ValueError(
             "This subgraph forgets its summary after each turn. Compile it with "
-            "checkpointer=True, or build both it and its parent on ContextState. If it is run "
-            "once on these messages, compile it with checkpointer=False."
+            "checkpointer=True, or build both it and its parent on ContextState."
         )

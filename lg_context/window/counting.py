@@ -60,8 +60,10 @@ class Counter:
             tokens += count(text[start : start + SLICE])
         return tokens
 
-    def step(self, messages: Sequence[BaseMessage]) -> int:
+    def step(self, messages: Sequence[BaseMessage], talk: bool = False) -> int:
         """Tokens in one message, or in a model's calls together with their results."""
+        if talk and not messages[0].name and (known := self._known.get(hash(messages[0].content))):
+            return PER_MESSAGE + known
         tokens = 0
         for message in messages:
             key = _key(message)
@@ -122,7 +124,7 @@ class OwnCounter(Counter):
     def text(self, text: str) -> int:
         return self._count([HumanMessage(text)]) if text.strip() else 0
 
-    def step(self, messages: Sequence[BaseMessage]) -> int:
+    def step(self, messages: Sequence[BaseMessage], talk: bool = False) -> int:
         key = hash(tuple(map(_key, messages)))
         return self._known.get(key) or self._remember(key, self._framed, messages)
 

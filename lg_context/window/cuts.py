@@ -28,11 +28,14 @@ def triggered(window: Window, trigger: list[list[Size]] | None) -> bool:
         return True
     if trigger is not None:
         return window.reached(trigger)
+    early = window.reached([[EARLIEST]])
+    if not (early or window.plan.get("recalled")):
+        return False
     history = total(window.movable) + window.parts["summary"]
     spare = FOR_RECALL[window.tail > 4 * len(window.history)]
     if window.plan.get("recalled") and history > (1 - spare) * window.room:
         return True
-    return history >= LEAST_BATCH and window.reached([[EARLIEST]]) and _pays(window)
+    return history >= LEAST_BATCH and early and _pays(window)
 
 
 def _pays(window: Window) -> bool:

@@ -25,15 +25,13 @@ _WEIGHT = {"User": 2.0, "Tool": 0.35}
 
 def extract(passages: Iterable[tuple[str, str]], tokens: int, count: Callable[[str], int]) -> str:
     """The best of these `(speaker, text)` passages that fits in `tokens`."""
-    sentences = list(
-        dict.fromkeys(
-            (speaker, sentence.strip()[:SENTENCE])
-            for speaker, text in passages
-            for sentence in _BREAK.split(text[:RESULT] if speaker.startswith("Tool") else text)
-            if sentence.strip()
-        )
+    said = Counter(
+        (speaker, sentence.strip()[:SENTENCE])
+        for speaker, text in passages
+        for sentence in _BREAK.split(text[:RESULT] if speaker.startswith("Tool") else text)
+        if sentence.strip()
     )
-    ranked, chosen, spent = _ranked(sentences), [], 0
+    sentences, ranked, chosen, spent = list(said), _ranked(said), [], 0
     for index in ranked:
         speaker, sentence = sentences[index]
         size = count(f"{speaker}: {sentence}\n")
@@ -51,12 +49,12 @@ def passages_of(summary: str) -> list[tuple[str, str]]:
     return [(said[1], line[said.end() :]) if said else ("", line) for said, line in lines]
 
 
-def _ranked(sentences: list[tuple[str, str]], most: int = 400) -> Iterable[int]:
+def _ranked(sentences: Counter[tuple[str, str]], most: int = 400) -> Iterable[int]:
     """Best first: rare terms that no earlier choice covers, for the sentence's length."""
     terms = [set(_TERM.findall(sentence.lower())) for _, sentence in sentences]
     frequency = Counter(term for found in terms for term in found)
     rarity = {term: math.log(1 + len(terms) / times) for term, times in frequency.items()}
-    weights = [_weight(*sentence) for sentence in sentences]
+    weights = [_weight(*sentence, times) for sentence, times in sentences.items()]
 
     def cost(index: int) -> float:
         new = math.fsum(rarity.get(term, 0) for term in terms[index])
@@ -75,11 +73,13 @@ def _ranked(sentences: list[tuple[str, str]], most: int = 400) -> Iterable[int]:
             rarity.pop(term, None)
 
 
-def _weight(speaker: str, sentence: str) -> float:
+def _weight(speaker: str, sentence: str, times: int) -> float:
     # Lines with no speaker are a model's summary, which is dense already.
     weight = _WEIGHT.get(speaker.partition(" ")[0], 1.0) if speaker else 3.0
     if sentence.startswith("[called "):
-        return 0.6
+        weight = 0.6
+    if not speaker.startswith("User"):  # What a model or a tool keeps repeating is boilerplate.
+        weight /= times
     weight *= 1.6 if _DECISION.search(sentence) else 1
     weight *= 1.4 if _EXACT.search(sentence) else 1
     weight *= 1.4 if speaker.startswith("User") and _PERSONAL.search(sentence) else 1

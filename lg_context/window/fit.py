@@ -75,7 +75,7 @@ def _results(steps: list[Step]) -> Iterator[BaseMessage]:
 def oversized(window: Window) -> list[BaseMessage]:
     """Results whose text takes more than a quarter of the budget."""
     quarter, _ = window.budget.limit // 4, window.parts
-    large = [step for step in window.movable if step.tokens > quarter]
+    large = [step for step in window.history if step.tokens > quarter and step in window.movable]
     return [m for m in _results(large) if window.budget.counter.remembered(body(m)) > quarter]
 
 

@@ -29,7 +29,7 @@ class Positions(dict[str, int]):
         positions = cls()
         with suppress(AttributeError):
             positions.update(zip(map(attrgetter("id"), messages), count()))
-        if None in positions or len(positions) != len(messages):  # type: ignore[comparison-overlap]
+        if None in positions or len(positions) != len(messages):
             raise ValueError(
                 "Each item must be a LangChain message with an id of its own. Declare the channel "
                 "as Annotated[list, add_messages], as ContextState and MessagesState do."
@@ -97,7 +97,7 @@ class Layout:
         lengths, readable = plan.get("shortened", {}), plan.get("readable", False)
         rules = [(self.index(rule["through"]), rule) for rule in plan.get("cleared", ())]
         edited, refused = self.index(plan.get("edited")), plan.get("bound_thinking", False)
-        for step in steps:
+        for step in steps if lengths else [step for step in steps if not step.talk]:
             shown = step.shown
             if len(shown) > 1:
                 shown = [quotes.expanded(message, self.lookup) for message in shown]

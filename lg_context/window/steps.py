@@ -16,7 +16,7 @@ CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Step:
     shown: list[BaseMessage]
     """As the model sees them."""
@@ -25,6 +25,8 @@ class Step:
     """The step is made from `messages[start:end]`."""
     kind: Kind = "history"
     tokens: int = 0
+    talk: bool = False
+    """Whether it is one message of plain text, which most of the work can pass over."""
 
 
 def written(kind: Kind, message: BaseMessage) -> Step:
@@ -64,8 +66,13 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
     waiting: dict[str, int] = {}
     reach: dict[int, int] = {}
     speakers: list[int] = []
+    talk: set[int] = set()
     for index in range(start, end):
         message = messages[index]
+        if _is_talk(message):
+            talk.add(index)
+            speakers.append(index)
+            continue
         if is_filler(message):
             continue
         if made := calls(message):
@@ -89,8 +96,19 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
             steps[-1].end = until = max(until, reach.get(index, 0))
         else:
             until = reach.get(index, index + 1)
-            steps.append(Step(shown, index, until))
+            steps.append(Step(shown, index, until, "history", 0, index in talk))
     return steps
+
+
+def _is_talk(message: BaseMessage) -> bool:
+    fields = message.__dict__
+    return (
+        fields["type"] in ("human", "ai")
+        and isinstance(fields["content"], str)
+        and fields["content"] != ""
+        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
+        and not (fields["additional_kwargs"] and any(fields["additional_kwargs"].values()))
+    )
 
 
 def _completed(caller: BaseMessage, results: list[BaseMessage]) -> list[BaseMessage]:
@@ -120,7 +138,7 @@ def joined(steps: list[Step]) -> list[Step]:
     out: list[Step] = []
     last, end = "", -1
     for step in steps:
-        first = role(step.shown[0])
+        first = step.shown[0].type if step.talk else role(step.shown[0])
         seam = step.start != end or end < 0
         after_reply = last == "ai" and first in ("ai", "system") and (seam or len(step.shown) > 1)
         if after_reply or (first == "ai" and not last):

@@ -18,14 +18,20 @@ LEAST_CACHED = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """The price of a million tokens. The defaults are multiples of the model's input price."""
+    """The price of a million tokens. Other input prices follow from `input` unless given."""
 
-    input: float = 1.25
-    """Input that is not cached, with the surcharge for writing it to the cache."""
-    cached_input: float = 0.1
+    input: float = 1.0
     output: float = 0.0
-    summarizer_input: float = 0.2
+    cached_input: float | None = None
+    """By default a tenth of `input`."""
+    cache_write: float | None = None
+    """The price of input that is not cached yet. By default a quarter more than `input`."""
+    summarizer_input: float | None = None
+    """By default a fifth of `input`."""
     summarizer_output: float = 0.0
+
+    def _or(self, price: float | None, multiple: float) -> float:
+        return self.input * multiple if price is None else price
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +64,7 @@ class Usage:
 
     def cost(self, prices: Prices = Prices()) -> float:
         summarizer = (
-            self.summarizer_input_tokens * prices.summarizer_input
+            self.summarizer_input_tokens * prices._or(prices.summarizer_input, 0.2)
             + self.summarizer_output_tokens * prices.summarizer_output
         )
         return self._cost(self.input_tokens, self.cacheable_tokens, prices) + summarizer / 1e6
@@ -67,7 +73,8 @@ class Usage:
         return self._cost(self.unmanaged_tokens, self.unmanaged_cacheable_tokens, prices)
 
     def _cost(self, tokens: int, cached: int, prices: Prices) -> float:
-        read = (tokens - cached) * prices.input + cached * prices.cached_input
+        read = (tokens - cached) * prices._or(prices.cache_write, 1.25)
+        read += cached * prices._or(prices.cached_input, 0.1)
         return (read + self.output_tokens * prices.output) / 1e6
 
     @property
@@ -123,7 +130,7 @@ def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[st
     figures = {
         "input_tokens": window.tokens,
         "cacheable_tokens": _cached(cacheable),
-        "parts": {part: tokens for part, tokens in window.parts.items() if tokens},
+        "parts": dict(window.parts),
         "unmanaged_tokens": always + history,
         "unmanaged_cacheable_tokens": _cached(always + earlier) if earlier else 0,
         "provider_input_tokens": reported.get("input_tokens") or 0,

@@ -54,15 +54,15 @@ class Window(Layout):
     @cached_property
     def parts(self) -> dict[str, int]:
         """Tokens by part of the prompt. This is also what measures each step."""
-        count = self.budget.counter.step
+        count, request = self.budget.counter.step, self.request
         parts = {
             "system": self.budget.system_tokens(),
             "tools": self.budget.tool_tokens(self.plan.get("tools")),
             **dict.fromkeys(("request", "summary", "recall", "history", "filler"), 0),
         }
         for step in self.steps:
-            step.tokens = count(step.shown)
-            parts["request" if step.start <= self.request < step.end else step.kind] += step.tokens
+            step.tokens = tokens = count(step.shown, step.talk)
+            parts["request" if step.start <= request < step.end else step.kind] += tokens
         parts["history"] += parts.pop("filler")
         return parts
 
@@ -103,7 +103,7 @@ class Window(Layout):
             reported = self._reply.shown[0].usage_metadata["input_tokens"]  # type: ignore[attr-defined]
             if reported > counted:
                 # In a small prompt, most of a difference is fixed overhead and not a ratio.
-                ratio = min(reported / counted, 1.5 if counted < 1000 else MOST_CORRECTION)
+                ratio = min(1.03 * reported / counted, 1.5 if counted < 1000 else MOST_CORRECTION)
                 limit = int(max(counted + (limit - reported) / ratio, limit / MOST_CORRECTION))
         refused_at, lower = self.plan.get("refused") or (0, 0)
         return min(limit, lower) if refused_at == nominal else limit

@@ -155,3 +155,9 @@ def test_what_was_read_again_goes_when_its_result_is_removed():
 def test_a_bad_option_fails_at_construction(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         ClearToolResults(Budget(100), **options)
+
+
+def test_a_prompt_over_budget_is_cleared_even_if_results_are_not_most_of_it():
+    messages = [user("Go."), *steps(12, 100, text=words(100))]
+    prompt = prompt_after([ClearToolResults(Budget(2400))], messages)
+    assert results(prompt)[0].startswith("[Cleared")

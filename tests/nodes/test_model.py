@@ -108,7 +108,8 @@ def test_usage_agrees_with_what_was_sent_and_with_the_unmanaged_conversation():
     assert usage.summaries == usage.summarizer_calls == len(summarizer.prompts) > 0
     assert usage.freed["summarize"] == whole[-1] - count(model.prompts[-1])
     assert usage.cost() < usage.unmanaged_cost()
-    flat = Prices(input=2, cached_input=2, summarizer_input=0)
+    flat = Prices(cache_write=2, cached_input=2, summarizer_input=0)
+    assert usage.cost(Prices(input=3)) == pytest.approx(3 * usage.cost())
     assert usage.cost(flat) == pytest.approx(2 * usage.input_tokens / 1e6)
     assert usage.advice is None
     assert messages[-1].response_metadata["lg_context"]["input_tokens"] == count(model.prompts[-1])

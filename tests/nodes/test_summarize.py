@@ -20,6 +20,7 @@ from lg_context import (
     Summarize,
     Trim,
     Usage,
+    build_agent,
     model_input,
 )
 from lg_context.provenance import replaced_by
@@ -256,20 +257,22 @@ def test_a_subgraph_keeps_its_summary_between_turns_and_out_of_the_chat(set_up):
 
 
 def test_a_subgraph_that_cannot_keep_its_summary_is_refused_with_the_fix():
+    graph, _ = nested(MessagesState, None)
+    send(graph, [*chat(3), user("On.")])
     with pytest.raises(ValueError, match="checkpointer=True"):
-        send(nested(MessagesState, None)[0], [*chat(20), user("Now?")])
+        send(graph, [*chat(20), user("Now?")])
     with pytest.raises(ValueError, match="parent's chat"):
         send(nested(MessagesState, True, persist=True)[0], "Hi.")
 
 
-@pytest.mark.parametrize(
-    ("checkpointer", "messages"),
-    [(None, [user("Go."), *steps(20)]), (False, [*chat(20), user("?")])],
-)
-def test_a_subgraph_that_is_run_once_may_summarize(checkpointer, messages):
-    graph, summarizer = nested(MessagesState, checkpointer)
-    send(graph, messages)
+def test_a_subgraph_may_summarize_its_own_turn_or_messages_that_are_not_its_parents():
+    graph, summarizer = nested(MessagesState, None)
+    send(graph, [user("Go."), *steps(20)])
     assert summarizer.prompts
+    helper = build_agent(model := scripted(), max_input_tokens=1200)
+    node = RunnableLambda(lambda _: helper.invoke({"messages": [*chat(20), user("?")]}), name="ask")
+    send(pipeline(node), "Hi.")
+    assert "Summary of" in model.prompts[0][0].text
 
 
 @dataclass
@@ -315,3 +318,10 @@ def test_a_bad_option_fails_at_construction(options, cause):
 def test_a_model_may_be_named_by_a_string(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     assert Summarize("openai:gpt-4o-mini").budget.max_input_tokens == 128_000
+
+
+def test_an_extractive_summary_leaves_out_what_every_reply_repeats():
+    closing = "Please consult your qualified local advisor before making financial decisions."
+    messages = [m for n in range(40) for m in (user(words(9)), reply(f"{words(9)} {closing}"))]
+    prompt = prompt_after([Summarize(None, Budget(1000))], [*messages, user("Now?")])
+    assert closing not in prompt[0].text

@@ -1,5 +1,6 @@
 import pytest
 from langchain_core.messages import RemoveMessage, SystemMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.graph import MessagesState
 
 from lg_context import Budget, BudgetError, Summarize, Trim, model_input
@@ -154,3 +155,13 @@ def test_a_state_with_no_plan_channel_is_refused_with_both_fixes():
 def test_a_bad_option_fails_at_construction(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Trim(Budget(100), **options)
+
+
+def test_a_message_that_a_node_changes_in_place_is_measured_again():
+    def swell(state):
+        state["messages"][0].content = words(2000)
+        return {}
+
+    budget, swelling = Budget(1000), RunnableLambda(swell, name="swell")
+    prompt = prompt_after([Summarize(None, budget), swelling, Trim(budget)], [*chat(2), user("?")])
+    assert budget.count(prompt) <= 1000
