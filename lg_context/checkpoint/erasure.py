@@ -9,8 +9,8 @@ from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint import messages as msg
 from lg_context.checkpoint.database import Address
 from lg_context.checkpoint.items import DERIVED, MESSAGES, REMOVAL, SOURCES, SUMMARY, VALUES, Item
-from lg_context.checkpoint.redaction import Redactor
 from lg_context.checkpoint.thread import Thread
+from lg_context.redaction import Redactor
 
 BOOKKEEPING = {"source", "step", "parents", "run_id", "thread_id", "counters_since_delta_snapshot"}
 

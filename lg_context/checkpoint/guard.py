@@ -8,10 +8,10 @@ from typing import Any
 from lg_context.checkpoint import copies, templates
 from lg_context.checkpoint import messages as msg
 from lg_context.checkpoint.items import DERIVED, MESSAGE, OTHERS, REMOVAL, Item, Listing
-from lg_context.checkpoint.redaction import PLACEHOLDER, Redactor, recover
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import strings
 from lg_context.provenance import Derived
+from lg_context.redaction import PLACEHOLDER, Redactor, recover
+from lg_context.redaction.tree import strings
 
 
 class Guard:

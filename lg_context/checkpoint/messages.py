@@ -16,8 +16,11 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel
 
-from lg_context.checkpoint.tree import ATOMS, clone
 from lg_context.provenance import REPLACES
+from lg_context.redaction.shapes import call_ids as call_ids
+from lg_context.redaction.shapes import field as field
+from lg_context.redaction.shapes import is_message as is_message
+from lg_context.redaction.tree import ATOMS, clone
 
 STAND_IN = "erased:"
 CLASSES: dict[str, type[BaseMessage]] = {
@@ -28,24 +31,8 @@ CLASSES: dict[str, type[BaseMessage]] = {
 }
 ROLES = {"human": "user", "ai": "assistant", "system": "system"}
 TYPES = {role: type_ for type_, role in ROLES.items()}
-SPEAKERS = {*CLASSES, *TYPES, "developer", "function", "chat", "remove"}
 
 state_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
-
-
-def field(message: Any, name: str) -> Any:
-    return message.get(name) if isinstance(message, dict) else getattr(message, name, None)
-
-
-def is_message(value: Any) -> bool:
-    if isinstance(value, dict):
-        speaker = value.get("role") or value.get("type")
-        return (
-            isinstance(speaker, str)
-            and speaker in SPEAKERS
-            and ("content" in value or "tool_calls" in value or speaker == "remove")
-        )
-    return isinstance(value, BaseMessage)
 
 
 def type_of(message: Any) -> str:
@@ -61,12 +48,6 @@ def key_for(message_id: object) -> str:
     if len(text) <= 200 and text.isprintable():
         return text
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
-
-
-def call_ids(message: Any) -> set[str]:
-    calls = field(message, "tool_calls")
-    ids = [field(call, "id") for call in calls] if isinstance(calls, list) else []
-    return {id_ for id_ in ids if isinstance(id_, str)}
 
 
 def gist(message: Any) -> tuple[str, ...]:

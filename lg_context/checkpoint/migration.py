@@ -18,8 +18,8 @@ from lg_context.checkpoint.items import Item
 from lg_context.checkpoint.reader import Reader
 from lg_context.checkpoint.recording import DELTAS, Options, delta_channels, encode, refs_of, watch
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import equal, walk
 from lg_context.checkpoint.writer import Writer
+from lg_context.redaction.tree import equal, walk
 
 
 def convert(thread: Thread, options: Options) -> int:

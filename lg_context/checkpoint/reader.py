@@ -13,7 +13,7 @@ from lg_context.checkpoint.database import Address
 from lg_context.checkpoint.format import NULL_TASK_ID, Manifest, Ref, Runs, Written, damaged
 from lg_context.checkpoint.items import DERIVED, REMOVAL, TEMPLATE, VALUE, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import clone
+from lg_context.redaction.tree import clone
 
 SENDS = "__pending_sends__"
 

@@ -17,8 +17,8 @@ from lg_context.checkpoint.items import REMOVAL
 from lg_context.checkpoint.reader import SENDS
 from lg_context.checkpoint.removal import Holdings
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import clone
 from lg_context.checkpoint.writer import START, Writer
+from lg_context.redaction.tree import clone
 
 Writes = Sequence[tuple[str, Ref]]
 DELTAS = "counters_since_delta_snapshot"

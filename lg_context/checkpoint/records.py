@@ -12,8 +12,8 @@ from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint.items import DERIVED, OTHERS, SOURCES, Item
 from lg_context.checkpoint.messages import key_for
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import clone
 from lg_context.provenance import Derived, erased
+from lg_context.redaction.tree import clone
 
 BLOCK = 64
 

@@ -13,7 +13,7 @@ from lg_context.checkpoint.database import Address
 from lg_context.checkpoint.format import Ref, Runs, Written
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import parts
+from lg_context.redaction.tree import parts
 
 logger = logging.getLogger("lg_context")
 

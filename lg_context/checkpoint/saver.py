@@ -33,9 +33,9 @@ from lg_context.checkpoint.erasure import Receipt
 from lg_context.checkpoint.memory import Memory
 from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.recording import Options
-from lg_context.checkpoint.redaction import check_text
 from lg_context.checkpoint.sqlite import AsyncSqlite, Sqlite
 from lg_context.checkpoint.writer import refuse_transcript
+from lg_context.redaction import check_text
 
 P = ParamSpec("P")
 

@@ -110,9 +110,24 @@ class Sqlite(Database):
             if write:
                 # Also clears the copy that is left when a table outgrows its first page.
                 self.conn.execute("PRAGMA secure_delete = ON")
-            self.conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            try:
+                self.conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            except sqlite3.OperationalError:
+                # SQLite tries less often the longer it waits, so busy writers can starve one.
+                with self.impatient() as usual:
+                    persist(lambda: self.conn.execute("BEGIN IMMEDIATE"), 3 * usual)
             with self.conn:
                 yield self.bind()
+
+    @contextmanager
+    def impatient(self) -> Iterator[float]:
+        """Wait only briefly for locks. Gives the seconds that the connection usually waits."""
+        usual = self.conn.execute("PRAGMA busy_timeout").fetchone()[0]
+        self.conn.execute("PRAGMA busy_timeout = 10")
+        try:
+            yield usual / 1000
+        finally:
+            self.conn.execute(f"PRAGMA busy_timeout = {usual}")
 
     def rebuild(self) -> None:
         with self.transaction(write=True) as tx:
@@ -123,13 +138,8 @@ class Sqlite(Database):
 
     def truncate(self, patience: float) -> None:
         def attempt() -> None:
-            with self.lock:
-                usual = self.conn.execute("PRAGMA busy_timeout").fetchone()[0]
-                self.conn.execute(f"PRAGMA busy_timeout = {min(50, int(patience * 1000))}")
-                try:
-                    busy = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-                finally:
-                    self.conn.execute(f"PRAGMA busy_timeout = {usual}")
+            with self.lock, self.impatient():
+                busy = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
             if busy:
                 raise sqlite3.OperationalError("database is locked by another connection")
 
@@ -158,11 +168,12 @@ class AsyncSqlite(Sqlite):
             return await self.owner.conn._execute(copy_context().run, work)  # type: ignore[no-any-return]
 
 
-def persist(attempt: Callable[[], None], patience: float) -> None:
+def persist(attempt: Callable[[], object], patience: float) -> None:
     deadline = time.monotonic() + patience
     while True:
         try:
-            return attempt()
+            attempt()
+            return
         except sqlite3.OperationalError as error:
             if "locked" not in str(error) or time.monotonic() >= deadline:
                 raise

@@ -10,13 +10,20 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lg_context.checkpoint.items import TEMPLATE
-from lg_context.checkpoint.tree import parts, with_parts
+from lg_context.redaction.tree import parts, with_parts
 
 
 def key_in(container: Any, step: Any) -> Any:
     """A serializer may have turned a key into a string, or a tuple in a path into a list."""
     key = tuple(step) if isinstance(step, list) else step
     return key if key in container else str(key)
+
+
+def part_at(value: Any, path: list[Any]) -> Any:
+    for step in path:
+        inner = parts(value)
+        value = inner.get(key_in(inner, step))
+    return value
 
 
 def fill(template: Any, paths: list[list[Any]], values: list[Any]) -> Any:

@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 from lg_context.checkpoint import format as fmt
 from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint import records
+from lg_context.checkpoint import records, templates
 from lg_context.checkpoint.format import Ref, Runs
 from lg_context.checkpoint.guard import Guard
 from lg_context.checkpoint.items import (
@@ -29,8 +29,8 @@ from lg_context.checkpoint.items import (
     remember,
 )
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.tree import ATOMS, check_depth, equal, parts, with_parts
 from lg_context.provenance import Derived, is_derived
+from lg_context.redaction.tree import ATOMS, check_depth, equal, parts, with_parts
 
 START = "__start__"
 NOTHING = Listing([], [], [], True)
@@ -67,7 +67,7 @@ class Writer:
         refuse_transcript(value)
         head = fmt.head_of(before)
         previous = self.thread.load([head])[0] if unchanged and head else None
-        if previous and not fmt.holes_of(before) and equal(previous.value, value):
+        if previous and self.is_same(previous, fmt.holes_of(before), value):
             return before
         self.before = fmt.holes_of(before)
         self.is_update = channel == START or (is_write and not channel.startswith("__"))
@@ -80,6 +80,23 @@ class Writer:
             previous = None
         stored = [template, self.places] if self.holes else template
         return [self.value(channel, stored, previous).number, self.holes]
+
+    def is_same(self, previous: Item, holes: list[Runs], value: Any) -> bool:
+        """Whether a value with no messages in it is as stored, without a walk through it."""
+        if not holes:
+            return equal(previous.value, value)
+        if any(runs[1:] != [1] for runs in holes):
+            return False
+        template, places = previous.value
+        paths = [path for path, _ in places]
+        for path, item in zip(paths, self.thread.load([runs[0] for runs in holes]), strict=True):
+            record = templates.part_at(value, path)
+            if (
+                not (item.kind == DERIVED and is_derived(record))
+                or record["lg_context_derived"] != item.key
+            ):
+                return False
+        return equal(template, templates.fill(value, paths, [None] * len(paths)))
 
     def hollow(self, value: Any, path: list[Any]) -> Any:
         """`value` with its messages and derived records taken out, into `holes`."""
@@ -98,7 +115,9 @@ class Writer:
             return self.cut(path, "one", [self.derived(value).number, 1])
         changes = {}
         for key, part in list(parts(value).items()):
-            if type(part) not in ATOMS and (new := self.hollow(part, [*path, key])) is not part:
+            if type(part) in ATOMS or (type(part) in (dict, list) and not part):
+                continue
+            if (new := self.hollow(part, [*path, key])) is not part:
                 changes[key] = new
         return with_parts(value, changes)
 

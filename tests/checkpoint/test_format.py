@@ -23,7 +23,7 @@ from tests.checkpoint.backends import THREAD, chat, connect, ids, reply, say, th
 from tests.checkpoint.test_histories import EXAMPLES
 from tests.checkpoint.test_removal import Delta, now
 
-seeded = settings(max_examples=EXAMPLES * 20, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=EXAMPLES * 40, derandomize=True, deadline=None, database=None)
 NUMBERS = st.integers(-1, 24) | st.integers(-(2**63), 2**63 - 1)
 JUNK = st.recursive(
     st.none() | st.booleans() | NUMBERS | st.sampled_from([*fmt.FORMS, "x"]),

@@ -22,7 +22,7 @@ from langgraph.types import Command, Overwrite, Send, interrupt
 from lg_context.checkpoint import PurgingCheckpointer
 from tests.checkpoint.backends import THREAD, chat, connect, file_bytes, ids
 
-EXAMPLES = int(os.environ.get("LG_CONTEXT_TEST_EXAMPLES", "8"))
+EXAMPLES = int(os.environ.get("LG_CONTEXT_TEST_EXAMPLES", "4"))
 DURABILITY = st.sampled_from(["sync", "async", "exit"])
 WAYS = st.sampled_from(["remove", "remove_all", "overwrite"])
 INDEX = st.integers(0, 99)

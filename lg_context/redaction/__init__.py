@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from lg_context.checkpoint.messages import SPEAKERS, call_ids, field, is_message
-from lg_context.checkpoint.tree import ATOMS, check_depth, parts, strings, with_parts
+from lg_context.redaction.shapes import SPEAKERS, call_ids, field, is_message
+from lg_context.redaction.tree import ATOMS, check_depth, parts, strings, with_parts
 
 PLACEHOLDER = "[redacted]"
 MIN_BYTES = 4
