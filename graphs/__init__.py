@@ -1,0 +1,1 @@
+"""Small graphs to copy, which `langgraph dev` serves. See docs/studio.md."""

@@ -1,0 +1,57 @@
+"""Stand-ins for a model, so that the graphs run with no key. Each knows only its prompt."""
+
+import re
+from itertools import takewhile
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage
+
+SERVICES = ["gateway", "accounts", "search", "orders", "payments"]
+FILLER = {"the", "what", "which", "who", "how", "are", "and", "you", "can", "does", "for", "was"}
+
+
+def chat(prompt):
+    """Answers a question with the statement in the prompt that is most like it."""
+    *earlier, said = "\n".join(m.text for m in prompt if m.type != "ai").splitlines() or [""]
+    if not said.endswith(("?", "？")):
+        return f"(Scripted) Noted. My prompt held {len(prompt)} messages."
+    statements = [line for line in earlier if not line.endswith(("?", "？"))]
+    found = closest(said, statements[::-1])
+    return f"(Scripted) My prompt says: {found}" if found else "(Scripted) My prompt does not say."
+
+
+def investigate(prompt):
+    """Reads one service's log after another, until one shows an error."""
+    turn = takewhile(lambda message: message.type != "human", reversed(prompt))
+    logs = [message.text for message in turn if message.type == "tool"]
+    if logs and (error := re.search(".* ERROR .*", logs[0])):
+        return f"(Scripted) I found this: {error[0]}"
+    calls = [each for message in prompt for each in getattr(message, "tool_calls", [])]
+    last = calls[-1]["args"].get("service") if logs else None
+    waiting = SERVICES[SERVICES.index(last) + 1 :] if last else SERVICES
+    return call("read_log", service=waiting[0]) if waiting else "(Scripted) I saw no error."
+
+
+def support(prompt):
+    """Looks up an order number, or else quotes the system prompt."""
+    last = prompt[-1]
+    if last.type == "tool":
+        return f"(Scripted) {last.text}"
+    if number := re.search(r"order #?(\d+)", last.text, re.IGNORECASE):
+        return call("order_status", number=number[1])
+    found = closest(last.text, prompt[0].text.splitlines()[1:])
+    return f"(Scripted) {found or 'Ask me about returns, shipping, refunds, or order 1041.'}"
+
+
+def closest(question, lines):
+    asked = keywords(question)
+    matching = [line for line in lines if asked & keywords(line)]
+    return max(matching, key=lambda line: len(asked & keywords(line)), default=None)
+
+
+def keywords(text):
+    return {word[:5] for word in re.findall(r"\w{3,}", text.lower()) if word not in FILLER}
+
+
+def call(name, **args):
+    return AIMessage("", tool_calls=[{"name": name, "args": args, "id": uuid4().hex}])

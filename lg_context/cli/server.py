@@ -1,0 +1,188 @@
+"""`purge --server`: the copies that a LangGraph server keeps outside its checkpointer.
+
+They are each run's input, and the thread's latest values. Its API can edit neither, so runs are
+deleted, and the thread is made to read its checkpoint again.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from itertools import count
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+import click
+import httpx
+from langgraph_sdk import get_sync_client
+from langgraph_sdk.client import SyncLangGraphClient
+
+from lg_context.checkpoint import format as fmt
+from lg_context.checkpoint import retention
+from lg_context.checkpoint.database import Address
+from lg_context.checkpoint.operations import Operations
+from lg_context.checkpoint.thread import Thread
+from lg_context.cli.database import plain
+from lg_context.redaction import Redactor
+
+PAGE = 100
+STAMP = "lg_context_purged_at"
+OTHER_DATABASE = (
+    "The server does not keep this thread's checkpoints in that database. Give the one that the "
+    '"checkpointer" in its langgraph.json opens.'
+)
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """What the server gave up, or would."""
+
+    runs: int
+    replayable: bool
+    """Whether a run was streamed resumably: the server keeps such events in its memory."""
+    remaining: tuple[str, ...]
+    """What still holds the text, and cannot be edited."""
+
+
+def show(cleared: Cleared, dry_run: bool, as_json: bool) -> None:
+    """Say what was done, and fail if the server still holds the text."""
+    if not as_json:
+        click.echo(
+            f"On the server, {'would delete' if dry_run else 'deleted'} the records of "
+            f"{cleared.runs} runs. `langgraph dev` rewrites its files every 10 seconds."
+        )
+    if cleared.replayable and not as_json:
+        click.echo("Restart it too: it keeps resumable streams in memory, and can replay them.")
+    if cleared.remaining:
+        raise click.ClickException(
+            f"The server cannot erase the text from {plain(', '.join(cleared.remaining))}. "
+            "To be rid of it, delete the cron job or the thread."
+        )
+
+
+@contextmanager
+def connect(url: str | None, store: Operations, thread_id: str) -> Iterator["Server | None"]:
+    """The server, once it is known to be fit for a purge. No error repeats the URL's password."""
+    if url is None:
+        yield None
+        return
+    try:
+        with get_sync_client(url=url, timeout=(5, 120, 120, 5)) as client:
+            server = Server(client, store, thread_id)
+            server.latest()
+            yield server
+    except httpx.HTTPStatusError as error:
+        hints = {
+            401: "Put its key in LANGGRAPH_API_KEY.",
+            403: "Put its key in LANGGRAPH_API_KEY.",
+            404: "Check that the URL is its API's, and that it has this thread.",
+        }
+        status = error.response.status_code
+        hint = hints.get(status, "See its log, and run this again.")
+        raise click.ClickException(f"The server answered {status}. {hint}") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise click.ClickException(
+            f"Could not reach the server ({type(error).__name__}). Give its URL, such as "
+            "http://127.0.0.1:2024, and run this again while it is up."
+        ) from None
+
+
+@dataclass
+class Server:
+    client: SyncLangGraphClient
+    store: Operations
+    thread_id: str
+
+    def latest(self) -> Address:
+        """The checkpoint that an idle thread is at."""
+        if self.client.threads.get(self.thread_id)["status"] == "busy":
+            raise click.ClickException("The thread has a run under way. Wait for it, or cancel it.")
+        served = self.client.threads.get_state(self.thread_id)["checkpoint"]
+        at = Address(self.thread_id, "", (served and served["checkpoint_id"]) or "")
+        if not at.id or not self.has(at):
+            raise click.ClickException(OTHER_DATABASE)
+        return at
+
+    def has(self, at: Address) -> bool:
+        return bool(self.store.find(at.config, None, None, 1))
+
+    def clear(self, text: str | None, dry_run: bool) -> Cleared:
+        """Delete the runs that hold `text`. With none, all: an input need not carry its ids."""
+        redact = Redactor([text]) if text else None
+        runs = listed(partial(self.client.runs.list, self.thread_id))
+        doomed = [
+            run["run_id"]
+            for run in runs
+            if not redact or holds(redact, [run.get("kwargs"), run["metadata"]])
+        ]
+        if not dry_run:
+            latest = self.latest()
+            self.stamp(latest)
+            self.refresh(latest)
+            self.delete_runs(doomed)
+            metadata = self.client.threads.get(self.thread_id)["metadata"] or {}
+            if redact and holds(redact, metadata):
+                self.client.threads.update(self.thread_id, metadata=redact(metadata))
+        replayable = any(run.get("kwargs", {}).get("resumable") for run in runs)
+        return Cleared(len(doomed), replayable, self.remaining(redact, dry_run) if redact else ())
+
+    def stamp(self, latest: Address) -> None:
+        """Prove that the server reads this very database. With a backup, it would lose history."""
+        now = datetime.now(UTC).isoformat()
+        self.relabel([latest], lambda _: {STAMP: now})
+        if (self.client.threads.get_state(self.thread_id)["metadata"] or {}).get(STAMP) != now:
+            raise click.ClickException(OTHER_DATABASE)
+
+    def refresh(self, latest: Address) -> None:
+        """After any update, the server reads its values from the checkpoint that was updated.
+
+        So we ask it for a fork of the latest, and drop the fork, which lacks the pending writes:
+        a paused thread would run its finished tasks again.
+        """
+        made = self.client.threads.update_state(
+            self.thread_id, None, as_node="__copy__", checkpoint_id=latest.id
+        )
+        fork = latest._replace(id=str(made["checkpoint"]["checkpoint_id"]))
+        if self.has(latest):  # With keep_last=1, only the fork is left.
+            self.store.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))
+
+    def delete_runs(self, run_ids: Collection[str]) -> None:
+        """A run's checkpoints would be deleted with it, so they first get another run id."""
+        with self.store.transaction() as tx:
+            checkpoints = tx.find_runs(run_ids)  # In copies of the thread too.
+        self.relabel(checkpoints, lambda old: {"run_id": str(uuid5(NAMESPACE_OID, old["run_id"]))})
+        for run_id in run_ids:
+            self.client.runs.delete(self.thread_id, run_id)
+
+    def relabel(self, checkpoints: list[Address], changes: Callable[[Any], dict[str, str]]) -> None:
+        def rewrite(thread: Thread) -> None:
+            for at in checkpoints:
+                saved = thread.get(at.ns, at.id) if at.thread_id == thread.id else None
+                if saved and (manifest := fmt.manifest_of(saved)):
+                    metadata = {**saved.metadata, **changes(saved.metadata)}
+                    thread.put(Address.parent_of(saved).config, manifest, metadata)
+
+        for thread_id in {at.thread_id for at in checkpoints}:
+            self.store.change(thread_id, rewrite)
+
+    def remaining(self, redact: Redactor, dry_run: bool) -> tuple[str, ...]:
+        thread: Any = self.client.threads.get(self.thread_id)
+        parts = ["config"] if dry_run else ["config", "metadata", "values", "interrupts", "error"]
+        places = {f"the thread's {part}": thread.get(part) for part in parts}
+        crons = listed(partial(self.client.crons.search, thread_id=self.thread_id))
+        places |= {f"cron job {cron['cron_id']}": cron for cron in crons}
+        return tuple(place for place, value in places.items() if holds(redact, value))
+
+
+def holds(redact: Redactor, value: Any) -> bool:
+    return redact(value) is not value
+
+
+def listed(page: Callable[..., list[Any]]) -> list[Any]:
+    found: list[Any] = []
+    for offset in count(0, PAGE):
+        found += page(limit=PAGE, offset=offset)
+        if len(found) < offset + PAGE:
+            break
+    return found
