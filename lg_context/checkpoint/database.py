@@ -108,6 +108,9 @@ class Transaction(ABC):
         )
         return [Address(*row) for row in found]
 
+    def exists(self, thread_id: str) -> bool:
+        return bool(self.find({"configurable": {"thread_id": thread_id}}, limit=1))
+
     def find_runs(self, run_ids: Collection[str]) -> list[Address]:
         select = "SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints"
         return [

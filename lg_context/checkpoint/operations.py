@@ -134,7 +134,7 @@ class Operations(Store):
 
     def copy_thread(self, source_id: str, target_id: str) -> None:
         with self.open(target_id, write=True) as target:
-            if target.tx.find(target.config, limit=1):
+            if target.tx.exists(target_id):
                 raise ValueError(f"Thread {target_id!r} already exists. Copy to a new thread id.")
             target.delete(target.select("1 = 1"))
             migration.duplicate(Thread(target.tx, source_id, self.serde), target)

@@ -128,13 +128,13 @@ def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bo
 
 
 def is_abandoned(thread: Thread) -> bool:
-    in_use = thread.tx.find(thread.config, limit=1) or thread.tx.writes(thread.id)
+    in_use = thread.tx.exists(thread.id) or thread.tx.writes(thread.id)
     return not in_use and any(thread.state.counts)
 
 
 def delete_thread(thread: Thread) -> None:
     tx = thread.tx
-    thread.rewritten = not thread.is_converted() and bool(tx.find(thread.config, limit=1))
+    thread.rewritten = not thread.is_converted() and tx.exists(thread.id)
     tx.wipe("thread_id = ?", [thread.id])
     for table in ("lg_context_items", "lg_context_threads"):
         tx.run(f"DELETE FROM {table} WHERE thread_id = ?", [thread.id])

@@ -81,7 +81,10 @@ class Store:
         """
         was_ours = thread.state.converted
         if not (was_ours if by_run else thread.is_converted()):
-            migration.convert(thread, self.options)
+            if by_run and not self.options.stock_format and not thread.tx.exists(thread.id):
+                thread.state.converted = True
+            else:
+                migration.convert(thread, self.options)
         yield
         if self.options.stock_format or not (by_run or was_ours):
             migration.export(thread)

@@ -82,12 +82,7 @@ class Forget(Node):
         gone = whole_steps(messages, {each.id for each in picked if not isinstance(each, str)})
         if not texts and not gone:
             return {}
-        complete = True
-        if checkpointer:
-            purges = [{"message_ids": gone}] * bool(gone) + [{"text": text} for text in texts]
-            for what in purges:
-                thread_id = config["configurable"]["thread_id"]
-                complete &= (yield call(checkpointer, "purge", thread_id, **what)).complete
+        complete = not checkpointer or (yield from purge(checkpointer, config, texts, gone))
         return self.update(state, texts, gone, complete)
 
     def update(
@@ -120,6 +115,18 @@ class Forget(Node):
             answer = yield call(rule, "invoke", [HumanMessage(prompt)], hidden)
             picked += read_answer(body(answer), chat, messages)
         return picked
+
+
+def purge(checkpointer: Any, config: RunnableConfig, texts: list[str], ids: set[str]) -> Flow[bool]:
+    thread_id, complete, errors = config["configurable"]["thread_id"], True, []
+    for what in [{"message_ids": ids}] * bool(ids) + [{"text": text} for text in texts]:
+        try:
+            complete &= (yield call(checkpointer, "purge", thread_id, **what)).complete
+        except Exception as error:  # Go on: a retry may no longer find the other texts.
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return complete
 
 
 def apply_rule(rule: Rule, messages: list[BaseMessage]) -> list[str | BaseMessage]:

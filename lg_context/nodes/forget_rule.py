@@ -47,6 +47,17 @@ NEGATED = re.compile(
     r"|(?:别|不要|不能|不许|不会|勿|没)[^，。,]{0,12}$",
     re.I,
 )
+IDIOM = re.compile(
+    r"forget (?:about|the|that) |forget (?!my )\w+ \w|forget .*(?:,(?! please$)| and (?!my ))"
+    r"|忘.*[，,]",
+    re.IGNORECASE,
+)
+PRIVATE = re.compile(
+    r"\b(?:key|password|passcode|token|secret|pin|card|ssn|e-?mail|address|phone|name|passport"
+    r"|credentials|message|what i just)\b|(?=[!-~]*[\d@])[!-~]{12}"
+    r"|密钥|密码|口令|令牌|卡号|身份证|手机号|电话|邮箱|地址|名字|姓名|消息|刚[才刚]",
+    re.IGNORECASE,
+)
 LAST_MESSAGE = re.compile(
     r"my (?:last|previous) message|what i just (?:said|wrote|sent|told you)"
     r"|我?(?:刚才|刚刚)(?:说|发)的(?:话|内容)?|我?的?上一条消息",
@@ -80,8 +91,11 @@ def stated(messages: Sequence[BaseMessage]) -> Iterator[str | BaseMessage]:
     for sentence in SENTENCE.findall(request):
         words = sentence.strip().rstrip(".!?。！？")
         if order := next(filter(None, (pattern.fullmatch(words) for pattern in ORDERS)), None):
+            # "Forget my flight, book a train" is a change of plan, and no order to erase.
+            is_bare = sentence.strip() == request.strip() and not IDIOM.search(words)
             for thing in re.split(r" and (?=my )|和(?=我的)", order[1]):
-                yield from meant(thing.strip(), messages)
+                if is_bare or PRIVATE.search(thing) or re.search(f"{MEMORY}|{ZH_MEMORY}", words):
+                    yield from meant(thing.strip(), messages)
 
 
 def meant(thing: str, messages: Sequence[BaseMessage]) -> Iterator[str | BaseMessage]:

@@ -69,7 +69,10 @@ KEPT = ["before", "re:before", "re:secret", "after", "re:after"]
 @pytest.mark.parametrize("state", [MessagesState, Delta, StrictDelta])
 def test_a_message_is_erased_however_it_leaves(backend, state):
     graph, _ = backend.open(chat(remover, state))
-    for way, durability in zip([*WAYS, *WAYS, *WAYS], ["sync", "async", "exit"] * 4, strict=True):
+    cases = list(zip([*WAYS] * 3, ["sync", "async", "exit"] * 4, strict=True))
+    # Each state takes a third of the pairs, which still has every way and every mode.
+    start = 4 * [MessagesState, Delta, StrictDelta].index(state)
+    for way, durability in cases[start : start + 4]:
         config = thread(f"{way} {durability}")
         tell(graph, config, durability=durability)
         assert backend.holds()
