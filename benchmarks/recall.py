@@ -12,7 +12,7 @@ import json
 import re
 import tempfile
 import warnings
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -27,6 +27,7 @@ from benchmarks.measures import tokens, wire
 from benchmarks.window import SUMMARY
 from lg_context.embeddings import DEFAULT_MODEL
 from lg_context.scripted import ScriptedModel
+from lg_context.window.quotes import HEADING
 
 BUDGET = 4000
 PEERS = ["LangChain as documented", "LangChain tuned", "langmem", "deepagents"]
@@ -73,15 +74,16 @@ class Unserialized:
     """Serializing the whole chat for each question would take most of the run."""
 
     def dumps_typed(self, value):
-        return "object", copy(value)
+        return "object", self.loads_typed(("object", value))
 
     def loads_typed(self, data):
-        return copy(data[1])
+        # LangGraph changes a checkpoint's dicts in place, which would join the forks.
+        return deepcopy(data[1]) if isinstance(data[1], dict) else copy(data[1])
 
 
 def played(policy, chat):
     """A function that gives the prompt for a question asked after the chat."""
-    said = SimpleNamespace(reply="", prompt=[])
+    said = SimpleNamespace(reply="", prompt=[], last=None)
 
     def script(prompt):
         said.prompt = prompt
@@ -103,6 +105,8 @@ def played(policy, chat):
 
     def ask(question, stage=stage):  # The stage owns deepagents' folder.
         agent.invoke({"messages": [*waiting, HumanMessage(question)]}, end, durability="exit")
+        assert not any(m.text == said.last != question for m in said.prompt), "forks stay apart"
+        said.last = question
         return said.prompt
 
     return ask
@@ -118,10 +122,10 @@ def row(policy, chats, others):
             shown = "\n".join(message.text for message in prompt)
             shares[-1].append(mean(text in shown for text in evidence))
             sizes.append(sum(tokens(wire(message)) + 2 for message in prompt))
-        idle += (any("<quoted_history>" in m.text for m in ask(other)) for other in others)
+        idle += (sum(tokens(m.text) for m in ask(other) if HEADING in m.text) for other in others)
     parts = (shares, shares[::2], shares[1::2])
     figures = [f"{mean(share for chat in part for share in chat):.3f}" for part in parts]
-    quoted = f"{mean(idle):.0%}" if idle else "n/a"
+    quoted = f"{mean(map(bool, idle)):.0%}, {mean(idle):.0f}" if idle else "n/a"
     return [*figures, f"{mean(sizes):,.0f}", str(sum(size > BUDGET for size in sizes)), quoted]
 
 
@@ -134,11 +138,10 @@ def main():
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--scratch", type=Path, default=Path(tempfile.gettempdir(), "lg-context"))
-    parser.add_argument("--only", default="", help="the rows whose name holds this text")
+    parser.add_argument("--only", default="", help="a pattern that picks rows by name")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     embeddings = KeptEmbeddings(arguments.model, arguments.scratch)
-    embeddings.source.embed_query("Load the model before anything waits for it.")
     contestants = {
         "lg-context, with embeddings": partial(ours, embeddings=embeddings),
         "lg-context, keywords": ours,
@@ -152,15 +155,18 @@ def main():
     for credit, read, others in tables:
         chats = list(read(arguments.data))
         asked = [question for _, questions in chats for question, _ in questions]
-        embeddings.matrix([*asked, *others, *(m.text for chat, _ in chats for m in chat)])
         print(f"\n{credit}: {len(asked)} questions on {len(chats)} chats, {BUDGET:,} tokens\n")
         print(
             "| Policy | Evidence in the prompt | Odd chats | Even chats | Mean prompt "
-            "| Over budget | Quotes for an unrelated question |\n" + "|---" * 7 + "|"
+            "| Over budget | Unrelated questions with quotes, mean tokens |\n" + "|---" * 7 + "|"
         )
         for name, policy in contestants.items():
-            if arguments.only in name:
-                print("|", " | ".join([name, *row(policy, chats, others)]), "|", flush=True)
+            if not re.search(arguments.only, name):
+                continue
+            if "embeddings" in name:  # In batches, and with the model loaded before a turn waits.
+                embeddings.source.embed_query("")
+                embeddings.matrix([*asked, *others, *(m.text for chat, _ in chats for m in chat)])
+            print("|", " | ".join([name, *row(policy, chats, others)]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Bringing back what has left the prompt, as a node and as a tool for the model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -75,9 +75,12 @@ class Recall(Editor):
         recalled = window.plan.get("recalled")
         if recalled and recalled["request"] == window.request_id and not unanswered(window):
             return False
-        shown_before = bool(recalled and recalled["spans"])
-        lacking = next(_missing(window, window.request), None) is not None
-        return window.request >= 0 and (shown_before or lacking)
+        if window.request < 0:
+            return False
+        return (
+            bool(recalled and recalled["spans"])
+            or len(_whole(window, window.request)) < window.request
+        )
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         return (yield from off_loop(self._recall(window, config)))
@@ -146,7 +149,7 @@ def recall_tool(
 @dataclass
 class Hits:
     messages: Sequence[BaseMessage]
-    ranked: list[tuple[int, int, int]]
+    ranked: Iterable[tuple[int, int, int]]
     """A message's position, and a range of its text. The best comes first."""
     confidence: float = 0
     left: int = 0
@@ -185,37 +188,42 @@ def _search(
 
     end = len(layout.messages) if asked else layout.request
     messages = layout.messages[:end]
-    if not (missing := set(_missing(layout, end))):
+    if len(whole := _whole(layout, end)) == end:
         return Hits(messages, [])
     thread = thread_of(layout, config)
-    texts = Texts(thread, list(map(_key, messages)), lambda index: _searchable(messages[index]))
+    texts = Texts(thread, _keys(messages), lambda index: _searchable(messages[index]))
     found = yield from searcher.search(texts, queries, thread)
-    passages, owners = found.passages, found.owners
     # A request in the prompt is no rival: it may be this same question, asked before.
-    shown = (index for step in layout.history for index in range(step.start, min(step.end, end)))
-    rivals = [i for i in shown if i not in missing and not is_request(messages[i])]
-    rows, confidence = worth_quoting(found, missing, () if asked else rivals, seeks(queries[0]))
-    size = sum(p.size for p, owner in zip(passages, owners, strict=True) if owner in missing)
-    ranked = [(owners[row], passages[row].start, passages[row].end) for row in rows]
+    rivals = [i for i in whole if not (asked or i < layout.head or is_request(messages[i]))]
+    rows, confidence, size = worth_quoting(found, whole, rivals, seeks(queries[0]))
+    passages, owners = found.passages, found.owners
+    ranked = ((int(owners[row]), passages[row].start, passages[row].end) for row in rows)
     return Hits(messages, ranked, confidence, size // 4)
 
 
-def _missing(layout: Layout, end: int) -> Iterator[int]:
-    """Positions of messages before `end` that the prompt lacks in whole or in part."""
+def _whole(layout: Layout, end: int) -> Sequence[int]:
+    """Positions of the messages before `end` that have not left the prompt, even in part."""
     if layout.tail == layout.head and not any(map(layout.plan.get, ("cleared", "shortened"))):
-        return
-    shown = {message.id: message for step in layout.history for message in step.shown}
-    for index in range(layout.head, end):
-        message = layout.messages[index]
-        copy = shown.get(message.id)
-        if copy is None or (message.type == "tool" and copy.content != message.content):
-            yield index
+        return range(end)
+    shown = ((layout.index(m.id), m) for step in layout.history for m in step.shown)
+    whole = (
+        index
+        for index, copy in shown
+        if 0 <= index < end
+        and (copy.type != "tool" or copy.content == layout.messages[index].content)
+    )
+    return [*range(layout.head), *dict.fromkeys(whole)]
 
 
-def _key(message: BaseMessage) -> int:
-    if isinstance(message.content, str) and not calls(message):
-        return hash(message.content)
-    return fingerprint([message.content, calls(message)])
+def _keys(messages: Sequence[BaseMessage]) -> list[int]:
+    """A hash of what each message says. This is all that a search costs for an old message."""
+    return [
+        hash(content)
+        if isinstance(content := fields["content"], str)
+        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
+        else fingerprint([content, fields.get("tool_calls"), fields.get("invalid_tool_calls")])
+        for fields in map(vars, messages)
+    ]
 
 
 def _searchable(message: BaseMessage) -> str:

@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
 from lg_context.nodes.base import report
-from lg_context.search.index import Found, Texts, index_for
+from lg_context.search.index import Texts, index_for
 from lg_context.window.layout import Layout
 from lg_context.window.steps import is_filler, is_request
 from lg_context.window.text import body, role
+
+if TYPE_CHECKING:
+    from lg_context.search.scores import Found
 
 TIMEOUT = 30.0
 REPLY = 400  # Characters at the end of a reply, which is where it offers or asks something.
@@ -25,7 +29,7 @@ class Searcher:
             raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
         self.node, self.index, self.timeout = node, index_for(embeddings), timeout
 
-    def search(self, texts: Texts, queries: Sequence[str], thread: Hashable) -> Flow[Found]:
+    def search(self, texts: Texts, queries: Sequence[str], thread: Hashable) -> "Flow[Found]":
         found = yield from self.index.search(texts, queries, thread, self.timeout)
         if found.error is not None:
             kind = type(found.error).__name__

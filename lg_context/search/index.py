@@ -3,8 +3,10 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count, repeat
+from operator import is_
 from threading import Lock
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from langchain_core.embeddings import Embeddings
@@ -14,7 +16,7 @@ from lg_context.flow import Flow, call, within
 from lg_context.search.passages import OVERHEAD, Passage, passages
 
 if TYPE_CHECKING:
-    from lg_context.search.scores import Match
+    from lg_context.search.scores import Found
 
 MEMORY = 256 * 2**20  # Bytes, past which the threads searched least recently are dropped.
 BATCH = 64  # Passages in one call of the embeddings.
@@ -30,17 +32,6 @@ class Texts(NamedTuple):
     """What is dropped from the index together: a thread's id, or a set of tools."""
     keys: Sequence[int]
     read: Callable[[int], str]
-
-
-@dataclass
-class Found:
-    passages: list[Passage]
-    owners: list[int]
-    """For each passage, the position of its text."""
-    matches: "list[Match]" = field(default_factory=list)
-    """One for each query."""
-    error: Exception | None = None
-    """Why the embeddings failed, if they did."""
 
 
 @dataclass(slots=True)
@@ -72,17 +63,18 @@ class Index:
 
     def search(
         self, texts: Texts, queries: Sequence[str], thread: Hashable, timeout: float
-    ) -> Flow[Found]:
+    ) -> "Flow[Found]":
         """Match `thread`'s queries against the texts. The code between its requests blocks."""
-        from lg_context.search.scores import Match
+        from lg_context.search.scores import Found, Match
 
         shelf, own = self._shelf(texts.scope), self._shelf(thread)
-        found = Found([], [])
-        for position, key in enumerate(texts.keys):
-            if (known := shelf.texts.get(key)) is None:
-                known = _put(shelf, key, passages(texts.read(position)))
-            found.passages += known
-            found.owners += [position] * len(known)
+        known = list(map(shelf.texts.get, texts.keys))
+        for position in compress(count(), map(is_, known, repeat(None))):
+            key = texts.keys[position]
+            if (same := shelf.texts.get(key)) is None:
+                same = _put(shelf, key, passages(texts.read(position)))
+            known[position] = same
+        found = Found(cast("list[list[Passage]]", known))
         queries = [
             q if len(q) <= QUERY else f"{q[: QUERY // 2]}\n{q[-QUERY // 2 :]}" for q in queries
         ]
@@ -96,7 +88,8 @@ class Index:
                 for passage, query in zip(asked, queries, strict=True):
                     yield from self._embed_query(own, passage, query, timeout)
                 width = max(len(passage.vector) for passage in asked)
-                yield from self._embed(shelf, texts, _unembedded(found, width), timeout)
+                waiting = found.unembedded(width, EMBEDDED_OF_A_TEXT)[:EMBEDDED_IN_A_SEARCH]
+                yield from self._embed(shelf, texts, waiting, timeout)
         except Exception as error:
             found.error = error
         finally:
@@ -157,19 +150,6 @@ def _attach(shelf: _Shelf, waiting: list[Passage], vectors: object) -> None:
     for passage, vector in zip(waiting, packed(vectors, len(waiting)), strict=True):
         shelf.added += len(vector) - len(passage.vector)
         passage.vector = vector
-
-
-def _unembedded(found: Found, width: int) -> list[tuple[Passage, int]]:
-    """Passages with no vector of this width, each once, with their texts' positions."""
-    owners, nth = found.owners, EMBEDDED_OF_A_TEXT
-    waiting = {
-        id(passage): (passage, owners[row])
-        for row, passage in enumerate(found.passages)
-        if width
-        and len(passage.vector) != width
-        and (row < nth or owners[row - nth] != owners[row])
-    }
-    return list(waiting.values())[::-1][:EMBEDDED_IN_A_SEARCH]
 
 
 _indexes: WeakValueDictionary[int, Index] = WeakValueDictionary()

@@ -1,6 +1,8 @@
 """How well passages match a query. This module alone needs numpy, and is imported on first use."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from itertools import chain, compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,30 @@ def packed(vectors: Any, count: int) -> list[bytes]:
     return [row.tobytes() for row in matrix]
 
 
+class Found:
+    """The passages of the texts searched, in order, and how each query matches them."""
+
+    def __init__(self, texts: Sequence[list[Passage]]) -> None:
+        self.passages = list(chain.from_iterable(texts))
+        counts = _lengths(texts)
+        self.owners = np.repeat(np.arange(len(texts)), counts)
+        """For each passage, the position of its text."""
+        self._firsts = counts.cumsum() - counts
+        self.matches: list[Match] = []
+        self.error: Exception | None = None
+        """Why the embeddings failed, if they did."""
+
+    def unembedded(self, width: int, most: int) -> list[tuple[Passage, int]]:
+        """Of each text's first `most` passages, those with no vector of this width, each once and
+        with its text's position. The latest come first."""
+        lacking = _lengths(list(map(attrgetter("vector"), self.passages))) != width
+        early = np.arange(len(lacking)) - self._firsts[self.owners] < most
+        rows = np.flatnonzero(lacking & early & (width > 0))[::-1].tolist()
+        return list(
+            {id(self.passages[r]): (self.passages[r], int(self.owners[r])) for r in rows}.values()
+        )
+
+
 class Match:
     """A query's scores for each passage."""
 
@@ -44,8 +70,12 @@ def fused(keywords: Scores, meaning: Scores, weight: float) -> Scores:
 
 def best(scores: Scores, least: float = 0) -> list[int]:
     """The positions of the scores above `least`, best first. Of equals, the later wins."""
-    order = np.argsort(scores, kind="stable")[::-1]
-    return order[scores[order] > least].tolist()  # type: ignore[no-any-return]
+    rows = np.flatnonzero(scores > least)
+    return rows[np.argsort(scores[rows], kind="stable")[::-1]].tolist()  # type: ignore[no-any-return]
+
+
+def _lengths(items: Sequence[Sized]) -> NDArray[np.int64]:
+    return np.fromiter(map(len, items), np.int64, len(items))
 
 
 def _scaled(scores: Scores) -> Scores:
@@ -54,11 +84,11 @@ def _scaled(scores: Scores) -> Scores:
 
 def _keywords(passages: Sequence[Passage], query: Passage) -> tuple[Scores, Scores]:
     wanted, count = np.unique(np.frombuffer(query.terms, np.int64)), len(passages)
-    hashes = [passage.terms for passage in passages]
+    hashes = list(map(attrgetter("terms"), passages))
     terms = np.frombuffer(b"".join(hashes), np.int64)
     if not (len(wanted) and len(terms)):
         return np.zeros(count), np.zeros(count)
-    lengths = np.fromiter(map(len, hashes), np.int64, count) // 8
+    lengths = _lengths(hashes) // 8
     hits = np.flatnonzero(np.isin(terms, wanted))
     owners = np.searchsorted(lengths.cumsum(), hits, side="right")
     pairs = owners * len(wanted) + np.searchsorted(wanted, terms[hits])
@@ -76,11 +106,13 @@ def _keywords(passages: Sequence[Passage], query: Passage) -> tuple[Scores, Scor
 
 def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores]:
     scores, nearness = np.full((2, len(passages)), np.nan)
-    rows = [i for i, p in enumerate(passages) if len(p.vector) == len(vector)] if vector else []
-    if len(rows) > 1:
-        joined = b"".join([passages[row].vector for row in rows])
-        matrix = np.frombuffer(joined, np.float32).reshape(len(rows), -1)
-        query, centre = np.frombuffer(vector, np.float32), matrix.mean(axis=0)
+    vectors = list(map(attrgetter("vector"), passages)) if vector else []
+    rows = _lengths(vectors) == len(vector)
+    if (count := int(rows.sum())) > 1:
+        matrix = np.frombuffer(b"".join(compress(vectors, rows.tolist())), np.float32).reshape(
+            count, -1
+        )
+        query, centre = np.frombuffer(vector, np.float32), np.full(count, 1 / count, "f4") @ matrix
         # What all passages have in common tells none apart, so each is taken from their centre.
         common, own = matrix @ centre - centre @ centre, matrix @ query - centre @ query
         lengths = np.sqrt(np.maximum(1 - 2 * common - centre @ centre, 1e-4))

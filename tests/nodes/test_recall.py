@@ -112,7 +112,7 @@ def test_embeddings_find_what_shares_no_word():
 
 
 @pytest.mark.parametrize("embeddings", [None, Topics])
-@pytest.mark.parametrize("request_", ["yes, thanks", "好的，谢谢", "Will it rain in Peru?"])
+@pytest.mark.parametrize("request_", ["yes, thanks", "好的，谢谢", "Is rain likely in Peru?"])
 def test_nothing_is_quoted_when_nothing_bears_on_the_request(request_, embeddings):
     messages = chat(45)
     assert not quoted_for(request_, messages, embeddings=embeddings and embeddings())
