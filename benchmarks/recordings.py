@@ -68,7 +68,7 @@ class Replay:
         arguments = {}
         for message in self.run:
             for call in getattr(message, "tool_calls", ()):
-                arguments.setdefault(call["name"], {}).update(dict.fromkeys(call["args"], {}))
+                arguments.setdefault(call["name"], {}).update({name: {} for name in call["args"]})
         self.tools = [
             StructuredTool(
                 name=name,

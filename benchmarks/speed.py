@@ -43,7 +43,22 @@ from lg_context import (
 from lg_context.scripted import ScriptedModel
 
 RNG = random.Random(0)
-SYLLABLES = ["ba", "con", "de", "er", "for", "ing", "lo", "man", "or", "pro", "re", "st", "ti", "un"]
+SYLLABLES = [
+    "ba",
+    "con",
+    "de",
+    "er",
+    "for",
+    "ing",
+    "lo",
+    "man",
+    "or",
+    "pro",
+    "re",
+    "st",
+    "ti",
+    "un",
+]
 WORDS = ["the", "a", "of", "to", "and", "in", "is", "it", "that", "we"]
 WORDS += ["".join(RNG.choices(SYLLABLES, k=RNG.randint(2, 3))) for _ in range(3000)]
 ZIPF = [1 / rank for rank in range(1, len(WORDS) + 1)]
@@ -136,7 +151,7 @@ def row(label, times):
 
 
 async def turns(server):
-    """With a large budget no history is compacted; with a small one LangChain deletes most of it."""
+    """With no budget nothing is compacted; with a small one LangChain deletes most history."""
     print("| Messages, budget, store | LangChain | build_agent | Middleware | Own graph |")
     cases = [(n, limit, "SQLite", "sync") for n in (10, 400, 10_000) for limit in (2_000_000, 8000)]
     for backend in ("SQLite", "memory", *(["Postgres"] if server else [])):
@@ -189,7 +204,9 @@ async def shapes(server):
                 saver.conn.execute("PRAGMA synchronous = OFF")
                 for number in range(threads):
                     update = {"messages": history(2)}
-                    graphs[-1].update_state({"configurable": {"thread_id": number}}, update, "model")
+                    graphs[-1].update_state(
+                        {"configurable": {"thread_id": number}}, update, "model"
+                    )
                 saver.conn.execute("PRAGMA synchronous = FULL")
             times = [[await turn(g, thread=f"t{n}") for g in graphs] for n in range(repeats)]
             row(label, zip(*times, strict=True))

@@ -103,7 +103,7 @@ def build_agent(
 
 
 class Entry(WindowNode):
-    """The edge into the ladder. It skips nodes with nothing to do, each of which is a checkpoint."""
+    """The edge into the ladder. It skips nodes with nothing to do, as each costs a checkpoint."""
 
     name = "next"
 

@@ -33,7 +33,7 @@ BUDGET = 4000
 CITIES = ("Lisbon", "Porto", "Madrid", "Seville", "Valencia", "Lyon", "Turin", "Zurich")
 TOPICS = ("trains", "hotels", "food", "museums", "day trips")
 ADVICE = (
-    "On {topic} in {city}: book a few weeks ahead if you travel in summer, and compare the official "
+    "On {topic} in {city}: book a few weeks ahead if you travel in summer, and compare the local "
     "site with the big agencies, since prices differ by the day of the week. Mornings are quieter "
     "than afternoons, and most places near the centre can be reached on foot or by one short ride. "
     "Keep some slack in the plan for delays and for things that you find on the way. "

@@ -46,7 +46,9 @@ def test_it_shows_the_prompt_that_the_model_got_and_what_left_it(tmp_path, saver
     shown = [row for row in rows if row["status"] != "summarized"][:-1]
     for row, message in zip(shown, model.prompts[-1], strict=True):
         assert row["text"].startswith(message.text)
-    assert sum(row["tokens"] for row in shown) == pytest.approx(budget.count(model.prompts[-1]), 0.01)
+    assert sum(row["tokens"] for row in shown) == pytest.approx(
+        budget.count(model.prompts[-1]), 0.01
+    )
     table = inspect(tmp_path, "1").output
     assert "\\x1b[31m[bold]Done." in table
     assert "2 calls so far" in table

@@ -322,6 +322,7 @@ def test_a_model_may_be_named_by_a_string(monkeypatch):
 
 def test_an_extractive_summary_leaves_out_what_every_reply_repeats():
     closing = "Please consult your qualified local advisor before making financial decisions."
-    messages = [m for n in range(40) for m in (user(words(9)), reply(f"{words(9)} {closing}"))]
+    turns = ((user(f"What of fund {n}?"), f"It rose by {n}.{n + 50}% to {n}00.") for n in range(40))
+    messages = [m for asked, said in turns for m in (asked, reply(f"{said} {closing}"))]
     prompt = prompt_after([Summarize(None, Budget(1000))], [*messages, user("Now?")])
     assert closing not in prompt[0].text

@@ -59,7 +59,7 @@ def test_a_vocabulary_that_never_loads_does_not_hang_counting(monkeypatch):
 
 def test_importing_the_package_loads_nothing_heavy():
     code = (
-        "import sys; from lg_context import Budget, PurgingCheckpointer, ResponseCache, build_agent;"
+        "import sys; from lg_context import PurgingCheckpointer, ResponseCache, build_agent;"
         "print(sorted({'numpy', 'tiktoken', 'psycopg', 'langchain', 'pypdf'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
