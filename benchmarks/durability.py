@@ -20,8 +20,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 
 from lg_context.checkpoint import PurgingCheckpointer
 
@@ -183,6 +184,25 @@ def together(target, turns):
     return faults, list(events.values()).count("erased")
 
 
+class Direct:
+    """Makes a chat's calls on the checkpointer without a graph, which is much quicker."""
+
+    def __init__(self, checkpointer):
+        self.checkpointer = checkpointer
+
+    def update_state(self, config, update, as_node=None):
+        saved = self.checkpointer.get_tuple(config)
+        before = saved.checkpoint["channel_values"]["messages"] if saved else []
+        values = {"messages": add_messages(before, update["messages"])}
+        if saved:
+            self.checkpointer.put_writes(saved.config, list(update.items()), uuid.uuid4().hex)
+        checkpoint = empty_checkpoint() | {"channel_values": values}
+        self.checkpointer.put(saved.config if saved else config, checkpoint, {}, {})
+
+    def invoke(self, question, config, durability):
+        self.update_state(config, {"messages": question["messages"] + reply(question)["messages"]})
+
+
 def residue(files):
     """Churn two threads in each file. Return the faults and the number of erasures."""
     faults, erasures = [], 0
@@ -191,7 +211,8 @@ def residue(files):
             target, rng, events = os.path.join(folder, "chat.db"), random.Random(seed), []
             with opened(target, "synchronous = OFF") as graph:
                 for name in (f"a{seed}", f"b{seed}"):
-                    churn(graph, name, rng, 15, lambda *event, log=events: log.append(event))
+                    direct = Direct(graph.checkpointer)
+                    churn(direct, name, rng, 15, lambda *event, log=events: log.append(event))
                 graph.checkpointer.delete_thread(f"a{seed}")
                 stored = file_bytes(target)
             for id_, event in {id_: event for event, id_ in events}.items():

@@ -23,6 +23,7 @@ from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -92,6 +93,24 @@ class Contestant:
         )
         self.cpu.append((time.process_time() - start) * 1000)
 
+    async def fill(self, numbers):
+        """Give each of these threads one checkpoint of two messages."""
+        for number in numbers:
+            config = {
+                "configurable": {"thread_id": f"{self.thread_id}-{number}", "checkpoint_ns": ""}
+            }
+            values, versions = (
+                {"messages": [HumanMessage(text()), AIMessage(text())]},
+                {"messages": "1"},
+            )
+            checkpoint = empty_checkpoint() | {
+                "v": 4,
+                "channel_values": values,
+                "channel_versions": versions,
+            }
+            given = config, checkpoint, {"source": "loop", "step": 1}, versions
+            await timed(self.graph.checkpointer, "put", *given, is_async=self.is_async)
+
     async def erasures(self, ids):
         """Median milliseconds for a purge, and for a RemoveMessage through `update_state`."""
         config, ours = {"configurable": {"thread_id": self.thread_id}}, self.graph.checkpointer
@@ -130,8 +149,13 @@ def rewrite_history(path, id_):
         return (time.perf_counter() - start) * 1000
 
 
-async def long_thread(contestants, turns):
-    for turn in range(turns):
+async def long_thread(contestants, turns, preload):
+    for each in contestants if preload else ():
+        pairs = [(HumanMessage(text(), id=f"q{n}"), AIMessage(text())) for n in range(preload)]
+        config = {"configurable": {"thread_id": each.thread_id}}
+        given = {"messages": [message for pair in pairs for message in pair]}
+        await timed(each.graph, "invoke", given, config, is_async=each.is_async)
+    for turn in range(preload, turns):
         for each in contestants:
             await each.turn(f"q{turn}")
     # A hundred turns cover each phase between two of DeltaChannel's snapshots.
@@ -152,7 +176,7 @@ async def long_thread(contestants, turns):
 
 
 async def many_threads(contestants, threads):
-    """Each thread has one turn, and the second on an old thread finds no cache."""
+    """Time a turn on threads that were written long ago, and a purge, as the database grows."""
     ours, made = contestants[0], 0
     print(
         "| Threads | File, MB | Purge, ms |", *(f"{each.name} turn, ms |" for each in contestants)
@@ -160,8 +184,7 @@ async def many_threads(contestants, threads):
     print("|---" * (3 + len(contestants)) + "|")
     for size in (threads // 100, threads // 10, threads):
         for each in contestants:
-            for number in range(made, size):
-                await each.turn("first", f"{each.thread_id}-{number}")
+            await each.fill(range(made, size))
         for number in range(made, made + min(50, size - made)):
             for each in contestants:
                 await each.turn("second", f"{each.thread_id}-{number}")
@@ -179,6 +202,7 @@ async def many_threads(contestants, threads):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=500)
+    parser.add_argument("--preload", type=int, default=0, help="turns given as one input")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--database", default="sqlite", help="sqlite, memory or a Postgres URL")
     parser.add_argument("--async", dest="is_async", action="store_true")
@@ -195,7 +219,7 @@ async def main():
         if options.threads:
             await many_threads(contestants, options.threads)
         else:
-            await long_thread(contestants, options.turns)
+            await long_thread(contestants, options.turns, options.preload)
 
 
 if __name__ == "__main__":
