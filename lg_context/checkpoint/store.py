@@ -147,7 +147,8 @@ class Store:
                     thread.manifest(under.ns, under.id)
                 with self.converted(thread, by_run=True):
                     recorder.put(config, checkpoint, metadata)
-                    if options.keep_last and not under.ns:
+                    # A fork may yet be dropped, as `purge --server` does, so it pushes nothing out.
+                    if options.keep_last and not under.ns and metadata.get("source") != "fork":
                         retention.prune(thread, options.keep_last, thorough=False)
         return under._replace(id=checkpoint["id"]).config
 

@@ -21,7 +21,7 @@ from lg_context.cli.database import (
 def show(receipt: Receipt, cleared: server.Cleared | None, as_json: bool) -> None:
     """Print a receipt, and fail if it leaves something that was asked for."""
     if as_json:
-        complete = receipt.complete and not (cleared and cleared.remaining)
+        complete = receipt.complete and (not cleared or cleared.complete)
         extra = {"server": asdict(cleared)} if cleared else {}
         click.echo(json.dumps(asdict(receipt) | extra | {"complete": complete}))
     else:

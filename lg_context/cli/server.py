@@ -44,6 +44,10 @@ class Cleared:
     remaining: tuple[str, ...]
     """What still holds the text, and cannot be edited."""
 
+    @property
+    def complete(self) -> bool:
+        return not self.replayable and not self.remaining
+
 
 def show(cleared: Cleared, dry_run: bool, as_json: bool) -> None:
     """Say what was done, and fail if the server still holds the text."""
@@ -144,8 +148,7 @@ class Server:
             self.thread_id, None, as_node="__copy__", checkpoint_id=latest.id
         )
         fork = latest._replace(id=str(made["checkpoint"]["checkpoint_id"]))
-        if self.has(latest):  # With keep_last=1, only the fork is left.
-            self.store.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))
+        self.store.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
         """A run's checkpoints would be deleted with it, so they first get another run id."""
@@ -157,11 +160,12 @@ class Server:
 
     def relabel(self, checkpoints: list[Address], changes: Callable[[Any], dict[str, str]]) -> None:
         def rewrite(thread: Thread) -> None:
-            for at in checkpoints:
-                saved = thread.get(at.ns, at.id) if at.thread_id == thread.id else None
-                if saved and (manifest := fmt.manifest_of(saved)):
-                    metadata = {**saved.metadata, **changes(saved.metadata)}
-                    thread.put(Address.parent_of(saved).config, manifest, metadata)
+            with thread.rewriting():
+                for at in checkpoints:
+                    saved = thread.get(at.ns, at.id) if at.thread_id == thread.id else None
+                    if saved and (manifest := fmt.manifest_of(saved)):
+                        metadata = {**saved.metadata, **changes(saved.metadata)}
+                        thread.put(Address.parent_of(saved).config, manifest, metadata)
 
         for thread_id in {at.thread_id for at in checkpoints}:
             self.store.change(thread_id, rewrite)

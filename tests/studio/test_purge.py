@@ -8,10 +8,13 @@ from uuid import uuid4
 
 import pytest
 from click.testing import CliRunner
+from langgraph.checkpoint.memory import InMemorySaver
 
+from lg_context import Budget, PurgingCheckpointer, Trim
 from lg_context.cli import main
 from lg_context.cli import server as command
 from tests.studio.devserver import wait_until
+from tests.support import THREAD, pipeline, send
 
 STORE = ".langgraph_ops.pckl"
 
@@ -98,6 +101,18 @@ def test_a_paused_thread_resumes_without_repeating_a_finished_task(server, secre
     server.client.runs.wait(thread, "pausing", command={"resume": "Yes."})
     assert server.reply(thread) == "Yes."
     assert (server.folder / "payments").read_text() == "paid "
+
+
+def test_the_fork_that_refreshes_a_thread_does_not_push_out_its_only_checkpoint():
+    graph = pipeline(
+        Trim(Budget(1000)), checkpointer=PurgingCheckpointer(InMemorySaver(), keep_last=1)
+    )
+    send(graph, "Hello.")
+    latest = graph.get_state(THREAD)
+
+    graph.update_state(latest.config, None, as_node="__copy__")
+
+    assert graph.get_state(latest.config).values == latest.values
 
 
 def test_what_the_server_cannot_edit_is_named(server, secret):
