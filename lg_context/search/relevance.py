@@ -75,8 +75,8 @@ def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
     """The tools that match at all, best first. Each has two texts: its name, then the rest."""
 
     def by_tool(scores: Scores, absent: float) -> Scores:
-        texts = np.full(2 * count, absent)
+        texts: Scores = np.full(2 * count, absent)
         np.fmax.at(texts, found.owners, scores)
-        return NAME * texts[::2] + texts[1::2]
+        return texts.reshape(count, 2) @ np.array([NAME, 1], np.float64)
 
     return best(fused(by_tool(match.keywords, 0.0), by_tool(match.meaning, np.nan), TOOLS_MEANING))
