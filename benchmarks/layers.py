@@ -129,6 +129,9 @@ class Desk(Replay):
         if layer is None:
             return policies.unmanaged(self, BUDGET, None)
         options = dict(layer)
+        for node in ("recall", "select_tools"):  # On a busy machine, keywords alone would decide.
+            if options.get(node) is not False:
+                options[node] = {"timeout": 600, **options.get(node, {})}
         if kind := options.get("cache"):
             semantic = embeddings if kind == "semantic" else None
             options["cache"] = ResponseCache(":memory:", semantic, shared=True)
