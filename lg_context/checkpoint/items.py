@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 
 from lg_context.checkpoint.format import LANES, Manifest, Runs, numbers_in
-from lg_context.checkpoint.messages import copier, gist, state_of
+from lg_context.checkpoint.messages import copier, gist
 
 MESSAGE, SUMMARY, REMOVAL, DERIVED, VALUE = "message", "summary", "removal", "derived", "value"
 SOURCES, TEMPLATE = "sources", "template"
@@ -18,6 +18,11 @@ VALUES = (VALUE, TEMPLATE)
 MESSAGES = (MESSAGE, SUMMARY)
 OBJECTS, DICTS, OTHERS = range(LANES)
 RECENT = 4
+EMPTY: dict[type, Any] = {dict: {}, list: []}
+
+
+def shared(part: Any) -> Any:
+    return EMPTY[type(part)] if type(part) in EMPTY and not part else part
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +42,12 @@ class Item:
 
     def fill(self, body: bytes, value: Any) -> None:
         self.body, self.value, self.copy = body, value, copier(value)
-        self.state = state_of(value) if isinstance(value, BaseMessage) else value
+        if isinstance(value, BaseMessage):
+            # Comparing a long chat waits on memory, and most of a message's parts are empty.
+            fields = {name: shared(part) for name, part in vars(value).items()}
+            self.state = type(value), fields, shared(value.model_extra)
+        else:
+            self.state = value
 
     def empty(self, shape: dict[str, Any]) -> None:
         self.shape, self.body, self.value, self.state = shape, None, None, None

@@ -107,6 +107,10 @@ class Recorder:
         saved = parent and delta_channels(checkpoint, metadata) and thread.get(under.ns, under.id)
         writes = refs_of(saved.pending_writes) if saved else []
         after_purge = not at.ns and at.id > (state.purged_at or "")
+        goes_on = any(
+            c == START or c.startswith("branch:to:") for c in checkpoint["channel_values"]
+        )
+        writer.mid_run = goes_on and not writer.guard.behind
         manifest, before = encode(
             writer, checkpoint, metadata, parent, writes, input_is_new=after_purge
         )

@@ -33,6 +33,7 @@ from lg_context.provenance import Derived, is_derived
 from lg_context.redaction.tree import ATOMS, check_depth, equal, parts, with_parts
 
 START = "__start__"
+TAIL = 32
 NOTHING = Listing([], [], [], True)
 
 
@@ -49,6 +50,7 @@ class Writer:
 
     def __init__(self, thread: Thread, watched: Sequence[str], guard: Guard) -> None:
         self.thread, self.watched, self.guard = thread, watched, guard
+        self.mid_run = False
 
     def encode(
         self,
@@ -65,6 +67,8 @@ class Writer:
         if type(value) is list and not value:
             return ["list", [[]]]
         refuse_transcript(value)
+        if unchanged and self.mid_run and self.ends_as_stored(before, value):
+            return before
         head = fmt.head_of(before)
         previous = self.thread.load([head])[0] if unchanged and head else None
         if previous and self.is_same(previous, fmt.holes_of(before), value):
@@ -80,6 +84,20 @@ class Writer:
             previous = None
         stored = [template, self.places] if self.holes else template
         return [self.value(channel, stored, previous).number, self.holes]
+
+    def ends_as_stored(self, before: Ref, value: Any) -> bool:
+        """A channel that nobody wrote to can only have been changed in place, which is rare.
+
+        Mid-run it is enough to look at the end of a long chat: the whole is compared when it is
+        next written to, and in the run's last checkpoint.
+        """
+        if type(value) is not list or not isinstance(before, list) or before[0] != "list":
+            return False
+        stored = self.thread.listing(before[1][0])
+        tail = [msg.state_of(m) if isinstance(m, BaseMessage) else m for m in value[-TAIL:]]
+        return (
+            stored.whole and len(value) == len(stored.items) and equal(tail, stored.states[-TAIL:])
+        )
 
     def is_same(self, previous: Item, holes: list[Runs], value: Any) -> bool:
         """Whether a value with no messages in it is as stored, without a walk through it."""

@@ -144,6 +144,16 @@ def test_a_message_changed_in_place_is_stored_as_a_new_version(backend):
         assert history[0]["data"] == {"turns": 3}
 
 
+def test_an_old_message_changed_in_place_with_no_write_is_stored_by_the_runs_end(sqlite):
+    def edit(state):
+        state["messages"][0].content = "edited"
+
+    builder = chat(edit).add_node("idle", lambda state: None).add_edge("node", "idle")
+    graph, _ = sqlite.open(builder)
+    graph.invoke({"messages": [str(n) for n in range(100)]}, THREAD, durability="sync")
+    assert sqlite.open(builder)[0].get_state(THREAD).values["messages"][0].content == "edited"
+
+
 def test_changing_what_was_read_changes_nothing_stored(sqlite):
     graph, _ = sqlite.open()
     call = {"name": "f", "args": {"a": [1]}, "id": "1"}
