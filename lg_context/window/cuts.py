@@ -12,7 +12,7 @@ from lg_context.window.view import Window, total
 
 EARLIEST: Size = ("fraction", 0.35)
 LEAST_BATCH = 2500
-FOR_RECALL = 0.25, 0.4  # Shares of the room left to recall, until and once most has left.
+FOR_RECALL = 0.4
 REWRITE = 11.5  # Writing a token to a provider's cache costs this many reads of it more.
 LAST_REPLIES = 3
 LAST_TALK = 0.1  # The share of the budget that recent conversation keeps.
@@ -32,10 +32,18 @@ def triggered(window: Window, trigger: list[list[Size]] | None) -> bool:
     if not (early or window.plan.get("recalled")):
         return False
     history = total(window.movable) + window.parts["summary"]
-    spare = FOR_RECALL[window.tail > 4 * len(window.history)]
-    if window.plan.get("recalled") and history > (1 - spare) * window.room:
+    if history > window.room - _for_recall(window):
         return True
     return history >= LEAST_BATCH and early and _pays(window)
+
+
+def _for_recall(window: Window) -> float:
+    """The room that history leaves to recall: much once most has left, and else what it used."""
+    if not (recalled := window.plan.get("recalled")):
+        return 0
+    if window.tail > 4 * len(window.history):
+        return FOR_RECALL * window.room
+    return min(350, window.room / 4) if recalled["spans"] else 0
 
 
 def _pays(window: Window) -> bool:
