@@ -207,6 +207,9 @@ async def main():
     parser.add_argument("--database", default="sqlite", help="sqlite, memory or a Postgres URL")
     parser.add_argument("--async", dest="is_async", action="store_true")
     options = parser.parse_args()
+    if options.preload and options.turns - options.preload < 160:
+        # Until its first snapshot, DeltaChannel would read the big input twice in each turn.
+        parser.error("leave at least 160 turns after --preload")
     names = (
         [OURS, STOCK] if options.threads else [OURS, DELTA, STOCK][: 2 + (options.turns <= 1000)]
     )
