@@ -49,7 +49,7 @@ def identifiers(text: str) -> list[str]:
 def allowance(window: Window, tokens: int | None) -> int:
     if tokens is not None:
         return min(tokens, window.space // 4)
-    return min(window.space // 8, 600 + window.space // 80)
+    return min(window.space // 8, 650 + window.space // 80)
 
 
 def updated(
