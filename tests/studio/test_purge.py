@@ -116,7 +116,7 @@ def test_the_fork_that_refreshes_a_thread_does_not_push_out_its_only_checkpoint(
 
 
 def test_what_the_server_cannot_edit_is_named(server, secret):
-    thread, config = str(uuid4()), {"configurable": {"note": secret}}
+    thread, config = str(uuid4()), {"tags": [secret]}
     server.say(thread, "chat", "Hello.", config=config, if_not_exists="create")
     cron = server.client.crons.create_for_thread(
         thread, "chat", schedule="0 0 29 2 *", input={"messages": [("user", secret)]}
