@@ -1,8 +1,9 @@
 """Everything assembled, from the same nodes that users compose."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise, takewhile
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import SystemMessage
@@ -13,17 +14,18 @@ from langgraph.prebuilt import ToolNode
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
+from lg_context.cache import ResponseCache
 from lg_context.flow import Flow
 from lg_context.models import Model, load_model, setting
 from lg_context.nodes.base import Node
+from lg_context.nodes.cache import CacheLookup, CacheStore
 from lg_context.nodes.editor import Editor, WindowNode
 from lg_context.nodes.ladder import Ladder, Options
 from lg_context.nodes.model import CallModel
 from lg_context.window.budget import Budget
 from lg_context.window.plan import ContextState
 
-if TYPE_CHECKING:
-    from lg_context.cache import ResponseCache
+Ends = Callable[[Mapping[str, Any]], bool]
 
 
 def build_agent(
@@ -33,7 +35,7 @@ def build_agent(
     max_input_tokens: int | None = None,
     summarizer: Model | None = None,
     embeddings: Embeddings | None = None,
-    cache: "ResponseCache | None" = None,
+    cache: ResponseCache | None = None,
     checkpointer: Checkpointer = None,
     *,
     store: BaseStore | None = None,
@@ -64,61 +66,70 @@ def build_agent(
     runnable = runner.tools_by_name if runner else {}
     budget = budget.carrying(system_prompt, [*runnable.values(), *hosted])
     editors = ladder.nodes(budget, with_tools=bool(runnable))
-    direct = {name for name, tool in runnable.items() if tool.return_direct}
-
+    lookup = None
+    if cache is not None:
+        lookup = CacheLookup(cache, chat, tools=tools, system_prompt=system_prompt)
     builder = StateGraph(
         ContextState, context_schema, input_schema=MessagesState, output_schema=MessagesState
     )
-    entry = Entry(editors, direct)
-    last = END
-    if cache is None:
-        builder.add_conditional_edges(START, entry, entry.targets)
-    else:
-        from lg_context.nodes.cache import CacheLookup, CacheStore
-
-        lookup = CacheLookup(cache, chat, tools=tools, system_prompt=system_prompt)
-        builder.add_node("cache_lookup", lookup)
-        builder.add_node(last := "cache_store", CacheStore(lookup))
-        builder.add_edge(START, "cache_lookup")
-        builder.add_edge(last, END)
-        uncached = Entry(editors, direct, lookup.hit)
-        builder.add_conditional_edges("cache_lookup", uncached, [*entry.targets, END])
-    nodes = [*editors, CallModel(chat, budget)]
-    for node in nodes:
-        builder.add_node(str(node.name), node)
-    for first, second in pairwise(nodes):
-        if first.name == "recall":  # It runs on most turns, and seldom leaves anything to trim.
-            after = Entry(editors[-1:], set())
-            builder.add_conditional_edges("recall", after, after.targets)
-        else:
-            builder.add_edge(str(first.name), str(second.name))
-
-    if runner is None:
-        builder.add_edge("model", last)
-    else:
-        builder.add_node("tools", runner)
-        builder.add_conditional_edges("model", AfterModel(last), ["tools", last])
-        builder.add_conditional_edges("tools", entry, [*entry.targets, *([END] if direct else [])])
+    _wire(builder, lookup, editors, CallModel(chat, budget), runner)
     return builder.compile(checkpointer, store=store, name=name)
 
 
+def _wire(
+    builder: StateGraph[Any, Any, Any, Any],
+    lookup: CacheLookup | None,
+    editors: list[Editor],
+    model: CallModel,
+    runner: ToolNode | None,
+) -> None:
+    def enter(source: str, nodes: list[Editor], ends: Ends | None = None) -> None:
+        entry = Entry(nodes, ends)
+        builder.add_conditional_edges(source, entry, entry.targets)
+
+    if lookup:
+        builder.add_node("cache_lookup", lookup).add_edge(START, "cache_lookup")
+        enter("cache_lookup", editors, lookup.hit)
+    else:
+        enter(START, editors)
+    for node, following in pairwise([*editors, model]):
+        builder.add_node(node.get_name(), node)
+        if node.name == "recall":  # It runs on most turns, and seldom leaves anything to trim.
+            enter("recall", editors[-1:])
+        else:
+            builder.add_edge(node.get_name(), following.get_name())
+    builder.add_node("model", model)
+    last = "cache_store" if lookup else END
+    if runner:
+        direct = {name for name, tool in runner.tools_by_name.items() if tool.return_direct}
+        builder.add_node("tools", runner)
+        builder.add_conditional_edges("model", AfterModel(last), ["tools", last])
+        enter("tools", editors, partial(_returns_directly, direct) if direct else None)
+    else:
+        builder.add_edge("model", last)
+    if lookup:
+        builder.add_node(last, CacheStore(lookup)).add_edge(last, END)
+
+
+def _returns_directly(tools: set[str], state: Mapping[str, Any]) -> bool:
+    results = takewhile(lambda message: message.type == "tool", reversed(state["messages"]))
+    return all(result.name in tools and result.status != "error" for result in results)
+
+
 class Entry(WindowNode):
-    """The edge into the ladder. It skips nodes with nothing to do, as each costs a checkpoint."""
+    """An edge into the ladder. It skips nodes with nothing to do, as each costs a checkpoint."""
 
     name = "next"
 
-    def __init__(self, editors: list[Editor], direct: set[str], answered: Any = None) -> None:
+    def __init__(self, editors: list[Editor], ends: Ends | None) -> None:
         super().__init__(editors[0].budget, "messages")
-        self.editors, self.direct, self.answered = editors, direct, answered
-        names = [editor.name for editor in editors]
-        self.targets = list(dict.fromkeys([names[0], *({"recall"} & set(names)), "model"]))
+        self.editors, self.ends = editors, ends
+        recall = [editor.name for editor in editors[1:] if editor.name == "recall"]
+        self.targets = [editors[0].name, *recall, "model", *([END] if ends else [])]
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Any]:
         yield from ()
-        results = list(takewhile(lambda m: m.type == "tool", reversed(state["messages"])))
-        if results and all(m.name in self.direct and m.status != "error" for m in results):
-            return END
-        if self.answered and self.answered(state):
+        if self.ends and self.ends(state):
             return END
         window = self.read(state)
         due = next((editor.name for editor in self.editors if editor.due(window)), "model")

@@ -45,9 +45,10 @@ class ScriptedModel(BaseChatModel):
         reply = self._generate(messages, **kwargs).generations[0].message
         words = re.split(r"(?<= )", reply.content) if isinstance(reply.content, str) else []
         for word in words[:-1]:
-            yield ChatGenerationChunk(message=AIMessageChunk(word, id=reply.id))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word, id=reply.id))
         rest = reply.model_dump(exclude={"type", "content"})
-        last = AIMessageChunk(words[-1] if words else reply.content, chunk_position="last", **rest)
+        content = words[-1] if words else reply.content
+        last = AIMessageChunk(content=content, chunk_position="last", **rest)
         yield ChatGenerationChunk(message=last)
 
     async def _astream(

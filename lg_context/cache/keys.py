@@ -43,7 +43,8 @@ class History:
 
     def envelope(self, message: BaseMessage) -> list[Any]:
         """All but the content. Tool calls go by their position, since their ids are random."""
-        kind, details = getattr(message, "role", message.type), []
+        kind = getattr(message, "role", message.type)
+        details: list[Any] = []
         if isinstance(message, AIMessage):
             kind = "ai"
             for call in (*message.tool_calls, *message.invalid_tool_calls):

@@ -40,7 +40,7 @@ class Neighbourhood:
         vectors = unpack([entry.vector(0) for entry in candidates])
         cosines = vectors @ unpack([vector])[0]
         order = np.argsort(-cosines, kind="stable")[:NEIGHBOURS]
-        self.entries = [candidates[at] for at in order]
+        self.entries: list[Entry] = [candidates[at] for at in order]
         self.cosine = float(cosines[order[0]])
         self._wording = Wording.of(question)
         self._scale = scale
@@ -79,7 +79,7 @@ class Neighbourhood:
                 or (likeness[at, by] < SAME_GIST and claims.refills(other))
                 for other, by in accepted.items()
             ):
-                accepted[claims], agreeing[at] = at, True
+                accepted[claims], agreeing[at] = int(at), True
         return agreeing
 
     def _by_agreement(self, agreeing: NDArray[np.bool_], likeness: Vectors) -> Entry | None:

@@ -112,7 +112,7 @@ class PostgresStore(Store):
 def _sql(connection: Any, statement: str, /, *parameters: Any) -> list[Any]:
     statement = statement.replace("@", PREFIX).replace("?", "%s")
     cursor = connection.execute(statement, parameters or None, binary=bool(parameters))
-    return cursor.fetchall() if cursor.rownumber is not None else []  # type: ignore[no-any-return]
+    return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 def _table(place: Place) -> str:

@@ -61,7 +61,8 @@ class Scale:
 
     def distance(self, cosines: Vectors) -> Vectors:
         """0 between equal texts and about 1 between unrelated ones, whatever the model."""
-        return (1 - cosines).clip(0) / np.float32(self.span)
+        distances: Vectors = (1 - cosines).clip(0) / np.float32(self.span)
+        return distances
 
     def gist(self, answers: Vectors) -> Vectors:
         """Answers' vectors, less what many different answers share: greetings, tone, templates."""

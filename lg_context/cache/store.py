@@ -101,7 +101,8 @@ class Store(ABC):
                 f"SELECT e.id, b.body, hits, created FROM {JOINED} WHERE e.id IN ({chosen}) "
                 "ORDER BY hits DESC, e.id DESC"
             )
-            return [(Entry(*row[:2]), *row[2:]) for row in sql(query, self.cutoff, limit)]
+            rows = sql(query, self.cutoff, limit)
+            return [(Entry(id_, body), hits, created) for id_, body, hits, created in rows]
 
     def insert(self, key: Key, body: bytes, origin: Origin, place: Place | None) -> int | None:
         """Store an entry, unless there is one or its thread had an erasure since it was read."""
@@ -183,7 +184,8 @@ class Store(ABC):
             reached = [0] if message_ids is None and text is None else []
             if made:
                 reached += sources.rows(sql, thread, message_ids or ())
-                reached += map(made.get, self._holding(sql, text, list(made)) if text else ())
+                holding = self._holding(sql, text, list(made)) if text else ()
+                reached += (made[entry] for entry in holding)
             if not dry_run:
                 sources.note_erasure(sql, thread)
             first = min(reached, default=math.inf)

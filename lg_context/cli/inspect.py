@@ -77,7 +77,7 @@ def _values(checkpointer: PurgingCheckpointer, config: RunnableConfig, key: str)
     messages: Any = values.get(key)
     if messages is None:  # A DeltaChannel, between snapshots.
         past = checkpointer.get_delta_channel_history(config=saved.config, channels=[key])[key]
-        seed = past.get("seed", [])
+        seed: Any = past.get("seed", [])
         messages = getattr(seed, "value", seed)
         for _, _, update in past["writes"]:
             messages = add_messages(messages, update)

@@ -15,7 +15,7 @@ logger = logging.getLogger("lg_context")
 Update = dict[str, Any]
 
 
-class Node(Runnable[Any, Update]):
+class Node(Runnable[Any, Any]):
     """A graph node whose logic is the generator `flow`."""
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """What the nodes that edit the window share: reading it from the state, and writing it back."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -84,7 +85,14 @@ def tallied(node: str, action: str, before: Window, after: Window, **figures: in
     if after is before:
         return before
     freed = before.tokens - after.tokens
-    report(node, action, tokens_before=before.tokens, tokens=after.tokens, freed=freed, **figures)
+    sizes = {
+        "tokens_before": before.tokens,
+        "tokens": after.tokens,
+        "freed": freed,
+        "messages": len(after.prompt()),
+        "tools": len(after.budget.offered(after.plan.get("tools"))),
+    }
+    report(node, action, level=logging.INFO, **sizes, **figures)
     totals = added(after.plan.get("usage", {}), freed={node: max(0, freed)}, **figures)
     return after.with_usage(totals)
 

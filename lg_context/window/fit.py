@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.window import cuts, quotes
+from lg_context.window import cuts, ledger, quotes
 from lg_context.window.budget import BudgetError
 from lg_context.window.edits import clip
 from lg_context.window.sizes import Size
@@ -65,7 +65,13 @@ def drop_history(window: Window, keep: Size | None) -> Window:
     free = window.room - window.parts["summary"] - window.parts["recall"] - SLACK
     steps = cuts.beyond(window, keep or ("fraction", 1.0), free * (1 if keep else REFILL))
     steps = cuts.from_a_turn(window, steps)
-    return window.without(steps) if steps else window
+    if not steps:
+        return window
+    if window.ledger is None:
+        return window.without(steps)
+    size = window.budget.counter.text(window.ledger["text"] or "")  # There is no room to grow.
+    leaving = [message for step in steps for message in window.messages[step.start : step.end]]
+    return window.without(steps, ledger=ledger.updated(window, leaving, (), size))
 
 
 def _results(steps: list[Step]) -> Iterator[BaseMessage]:

@@ -1,8 +1,8 @@
 import pytest
 
-from lg_context import Budget, Summarize, Trim
+from lg_context import Budget, ClearToolResults, Summarize, Trim
 from lg_context.window.ledger import identifiers
-from tests.support import pipeline, scripted, send, step, user, words
+from tests.support import pipeline, scripted, send, step, text_of, user, words
 
 
 @pytest.mark.parametrize(
@@ -33,3 +33,16 @@ def test_the_ledger_is_bounded_and_ranks_what_was_used_above_what_was_listed(per
     assert "ZX-99120" in ledger
     assert all(f"used/path_{turn}.py" in repr(model.prompts[-1]) for turn in range(20, 30))
     assert budget.counter.text(ledger) < 260
+
+
+def test_what_trim_drops_goes_into_a_ledger_that_exists():
+    budget, model = Budget(1500), scripted("On.")
+    clear = ClearToolResults(budget, trigger=("tokens", 300), keep=0)
+    graph = pipeline(clear, Trim(budget), model=model)
+    listing = " ".join(f"pkg/file_{n}" for n in range(90))
+    send(graph, [user("Go."), *step(listing), *step("ok")])
+    send(graph, "My order is ZX-99120.")
+    for _ in range(20):
+        send(graph, words(100))
+    assert "My order is" not in text_of(model.prompts[-1])
+    assert "ZX-99120" in text_of(model.prompts[-1])
