@@ -12,7 +12,15 @@ from lg_context.checkpoint.items import DERIVED, MESSAGES, REMOVAL, SOURCES, SUM
 from lg_context.checkpoint.thread import Thread
 from lg_context.redaction import Redactor
 
-BOOKKEEPING = {"source", "step", "parents", "run_id", "thread_id", "counters_since_delta_snapshot"}
+BOOKKEEPING = {
+    "copied_from_run_id",
+    "source",
+    "step",
+    "parents",
+    "run_id",
+    "thread_id",
+    "counters_since_delta_snapshot",
+}
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,9 @@ def duplicate(source: Thread, target: Thread) -> None:
             metadata: dict[str, Any] = dict(saved.metadata)
             if "thread_id" in metadata:
                 metadata["thread_id"] = target.id
+            if "run_id" in metadata and target.id != source.id:
+                # Or else deleting the original's run would delete the copy's checkpoints too.
+                metadata["copied_from_run_id"] = metadata.pop("run_id")
             if manifest := fmt.manifest_of(saved):
                 under = Address.parent_of(saved)._replace(thread_id=target.id)
                 target.put(under.config, manifest, metadata)

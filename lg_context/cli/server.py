@@ -153,7 +153,7 @@ class Server:
     def delete_runs(self, run_ids: Collection[str]) -> None:
         """A run's checkpoints would be deleted with it, so they first get another run id."""
         with self.store.transaction() as tx:
-            checkpoints = tx.find_runs(run_ids)  # In copies of the thread too.
+            checkpoints = tx.find_runs(run_ids)
         self.relabel(checkpoints, lambda old: {"run_id": str(uuid5(NAMESPACE_OID, old["run_id"]))})
         for run_id in run_ids:
             self.client.runs.delete(self.thread_id, run_id)

@@ -111,3 +111,12 @@ def test_vacuum_erases_a_thread_that_the_stock_saver_deleted(backend):
     checkpointer.vacuum()
     assert now(graph, thread("other")) == ["hi", "re:hi"]
     backend.assert_gone()
+
+
+def test_deleting_a_run_leaves_a_copy_of_its_thread_whole(backend):
+    graph, checkpointer = backend.open()
+    graph.invoke(say("first"), THREAD | {"metadata": {"run_id": "1"}})
+    checkpointer.copy_thread("t", "copy")
+    checkpointer.delete_for_runs(["1"])
+    assert count(checkpointer) == 0
+    assert len(graph.get_state(thread("copy")).values["messages"]) == 2
