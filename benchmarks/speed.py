@@ -69,8 +69,8 @@ def text(sentences=5):
     return " ".join(RNG.choices(SENTENCES, k=sentences))
 
 
-def history(count):
-    return [(AIMessage if n % 2 else HumanMessage)(text()) for n in range(count)]
+def history(count, sentences=5):
+    return [(AIMessage if n % 2 else HumanMessage)(text(sentences)) for n in range(count)]
 
 
 def instant():
@@ -151,14 +151,15 @@ def row(label, times):
 
 
 async def turns(server):
-    """With no budget nothing is compacted; with a small one LangChain deletes most history."""
+    """With a huge budget nothing is compacted; with a small one LangChain deletes history."""
     print("| Messages, budget, store | LangChain | build_agent | Middleware | Own graph |")
     cases = [(n, limit, "SQLite", "sync") for n in (10, 400, 10_000) for limit in (2_000_000, 8000)]
     for backend in ("SQLite", "memory", *(["Postgres"] if server else [])):
         hows = ("async", "streaming") if backend == "SQLite" else ("sync", "async")
         cases += [(400, limit, backend, how) for limit in (2_000_000, 8000) for how in hows]
-    del cases[1]
-    for count, limit, backend, how in cases:
+    cases = [(*case, 5) for case in cases if case[:2] != (10, 8000)]
+    cases.insert(2, (400, 2_000_000, "SQLite", "sync", 15))
+    for count, limit, backend, how, sentences in cases:
         async with AsyncExitStack() as stack:
             graphs = [
                 make(instant(), limit, await open_saver(stack, backend, how, server))
@@ -169,10 +170,11 @@ async def turns(server):
                 thread = str(number // 4 if count == 10 else 0)  # A short thread must stay short.
                 for graph, taken in zip(graphs, times, strict=True):
                     if number == 0 or (count == 10 and number % 4 == 0):
-                        await turn(graph, how, history(count - 2), thread)
+                        await turn(graph, how, history(count - 2, sentences), thread)
                     else:
                         taken.append(await turn(graph, how, thread=thread))
-            row(f"{count:,}, {'none' if limit > 8000 else '8,000'}, {backend} {how}", times)
+            size, budget = len(" ".join(SENTENCES)) * sentences / len(SENTENCES), f"{limit:,}"
+            row(f"{count:,} of {round(size, -1):,.0f} B, {budget}, {backend} {how}", times)
 
 
 async def shapes(server):
@@ -215,12 +217,12 @@ async def shapes(server):
 async def soak(server):
     import psutil
 
-    for label, threads in (("One thread", 1), ("A new thread every 50 turns", 200)):
+    for label, count, each in (("A new thread every 100", 10_000, 100), ("One thread", 5000, 5000)):
         async with AsyncExitStack() as stack:
             saver = await open_saver(stack, "SQLite", "sync")
             graph, times = agent(instant(), 8000, saver), []
-            for number in range(1, 10_001):
-                times.append(await turn(graph, thread=str((number - 1) * threads // 10_000)))
+            for number in range(1, count + 1):
+                times.append(await turn(graph, thread=str((number - 1) // each)))
                 if number in (100, 1000, 2500, 5000, 7500, 10_000):
                     gc.collect()
                     (pages,) = saver.conn.execute("PRAGMA page_count").fetchone()

@@ -91,7 +91,7 @@ def sweep(runs, budget, path):
         plot(name, [""], [policies.POLICIES[label]], marker="*", markersize=13, linestyle="")
     panels[0].set(ylabel="Identifiers kept, %", xlabel="Billed, millions of tokens")
     panels[1].set(ylabel="Mean prompt, tokens", xlabel="Billed, millions of tokens")
-    panels[0].legend(loc="center right")
+    panels[0].legend(loc="lower right")
     figure.suptitle(f"Cost against what is kept, by trigger: coding runs at {budget:,} tokens")
     figure.savefig(path, dpi=110)
 

@@ -33,7 +33,9 @@ class LocalEmbeddings(Embeddings):
             if self._encoder is None:
                 library = require("sentence_transformers", "embeddings")
                 # Half-precision weights, as the default model has, are slow on most CPUs.
-                self._encoder = library.SentenceTransformer(self.model, device=self.device).float()
+                self._encoder = library.SentenceTransformer(
+                    self.model, device=self.device, model_kwargs={"dtype": "float32"}
+                )
             encode = getattr(self._encoder, method)
             vectors = encode(texts, normalize_embeddings=True, show_progress_bar=False)
         return vectors.tolist()  # type: ignore[no-any-return]

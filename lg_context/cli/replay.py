@@ -24,11 +24,14 @@ from lg_context.window.usage import Usage
 from lg_context.window.view import Window
 
 LONG = 200  # Calls, from which there is a progress bar.
+SEARCHED = 1000  # Messages. Searching all before each call would take quadratic time.
 
 
 def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accounts.Call]:
     """Each recorded reply is one model call, managed by the nodes that `build_agent` has."""
-    nodes = Ladder(None, None, {}).nodes(budget, with_tools=True)
+    nodes = Ladder(None, None, {"recall": {"max_messages": SEARCHED}}).nodes(
+        budget, with_tools=True
+    )
     messages: list[BaseMessage] = []
     plan, positions, before = Plan(), Positions(), Usage()
     for message in conversation:

@@ -53,6 +53,7 @@ class Recall(Editor):
         embeddings: Adds meaning to keywords.
         max_tokens: The most to quote. By default a sixth of what has left the prompt, from 300
             to 3,000 tokens.
+        max_messages: Search only so many of the latest messages, to bound the time of a turn.
         timeout: Seconds to wait for each call of `embeddings`, before keywords alone decide.
     """
 
@@ -64,11 +65,13 @@ class Recall(Editor):
         embeddings: Embeddings | None = None,
         *,
         max_tokens: int | None = None,
+        max_messages: int | None = None,
         timeout: float = TIMEOUT,
         messages_key: str = "messages",
     ) -> None:
         super().__init__(budget, messages_key)
         self.max_tokens = optional_number("max_tokens", max_tokens, least=1)
+        self.max_messages = optional_number("max_messages", max_messages, least=1)
         self.searcher = Searcher(self.name, embeddings, timeout)
 
     def due(self, window: Window) -> bool:
@@ -92,7 +95,9 @@ class Recall(Editor):
             # If the previous turn needed no quotes, its subject is in the prompt.
             if leans_back(request) and not (earlier and not earlier["spans"]):
                 queries.append("\n".join(previous_turn(window)))
-            hits = yield from _search(self.searcher, window, queries, config, asked=False)
+            hits = yield from _search(
+                self.searcher, window, queries, config, asked=False, most=self.max_messages
+            )
             counter = window.budget.counter
             # The user's counter may be a remote call, too slow for a hundred passages.
             count = estimate if counter.may_block else counter.remembered
@@ -181,20 +186,28 @@ class Hits:
 
 
 def _search(
-    searcher: Searcher, layout: Layout, queries: list[str], config: RunnableConfig, *, asked: bool
+    searcher: Searcher,
+    layout: Layout,
+    queries: list[str],
+    config: RunnableConfig,
+    *,
+    asked: bool,
+    most: int | None = None,
 ) -> Flow[Hits]:
     """Search before the request; or if the model `asked`, everywhere and without rivals."""
     from lg_context.search.relevance import worth_quoting
 
     end = len(layout.messages) if asked else layout.request
-    messages = layout.messages[:end]
-    if len(whole := _whole(layout, end)) == end:
+    start = max(0, end - most) if most else 0
+    messages = layout.messages[start:end]
+    whole = [index - start for index in _whole(layout, end) if index >= start]
+    if len(whole) == len(messages):
         return Hits(messages, [])
     thread = thread_of(layout, config)
     texts = Texts(thread, _keys(messages), lambda index: _searchable(messages[index]))
     found = yield from searcher.search(texts, queries, thread)
     # A request in the prompt is no rival: it may be this same question, asked before.
-    rivals = [i for i in whole if not (asked or i < layout.head or is_request(messages[i]))]
+    rivals = [i for i in whole if not (asked or start + i < layout.head or is_request(messages[i]))]
     rows, confidence, size = worth_quoting(found, whole, rivals, seeks(queries[0]))
     passages, owners = found.passages, found.owners
     ranked = ((int(owners[row]), passages[row].start, passages[row].end) for row in rows)

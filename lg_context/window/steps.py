@@ -62,42 +62,38 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
     Each call is followed at once by its result, or by a stand-in. A result with no call is left
     out, and so are stored fillers, which `joined` puts back where they are still needed.
     """
-    results: dict[int, list[BaseMessage]] = {}
-    waiting: dict[str, int] = {}
-    reach: dict[int, int] = {}
-    speakers: list[int] = []
-    talk: set[int] = set()
-    for index in range(start, end):
-        message = messages[index]
+    steps: list[Step] = []
+    callers: list[Step] = []
+    waiting: dict[str, Step] = {}
+    for index, message in enumerate(messages[start:end], start):
         if _is_talk(message):
-            talk.add(index)
-            speakers.append(index)
+            steps.append(Step([message], index, index + 1, "history", 0, True))
+        elif is_filler(message):
             continue
-        if is_filler(message):
-            continue
-        if made := calls(message):
-            results[index] = []
-            waiting.update((call["id"], index) for call in made)
         elif answered := answers(message):
             for caller in {waiting.pop(call_id) for call_id in answered if call_id in waiting}:
-                results[caller].append(message)
-                reach[caller] = index + 1
-            continue
-        speakers.append(index)
-
-    steps: list[Step] = []
-    until = start
-    for index in speakers:
-        shown = [messages[index]]
-        if index in results:
-            shown += _completed(shown[0], results[index])
-        if index < until:
-            steps[-1].shown += shown
-            steps[-1].end = until = max(until, reach.get(index, 0))
+                caller.shown.append(message)
+                caller.end = index + 1
         else:
-            until = reach.get(index, index + 1)
-            steps.append(Step(shown, index, until, "history", 0, index in talk))
-    return steps
+            steps.append(step := Step([message], index, index + 1))
+            if made := calls(message):
+                callers.append(step)
+                waiting.update((call["id"], step) for call in made)
+    for caller in callers:
+        caller.shown += _missing_results(caller.shown[0], caller.shown[1:])
+    return _merged(steps) if callers else steps
+
+
+def _merged(steps: list[Step]) -> list[Step]:
+    """What was said between a call and its result cannot be cut from them."""
+    merged: list[Step] = []
+    for step in steps:
+        if merged and step.start < merged[-1].end:
+            merged[-1].shown += step.shown
+            merged[-1].end = max(merged[-1].end, step.end)
+        else:
+            merged.append(step)
+    return merged
 
 
 def _is_talk(message: BaseMessage) -> bool:
@@ -111,12 +107,12 @@ def _is_talk(message: BaseMessage) -> bool:
     )
 
 
-def _completed(caller: BaseMessage, results: list[BaseMessage]) -> list[BaseMessage]:
+def _missing_results(caller: BaseMessage, results: list[BaseMessage]) -> list[BaseMessage]:
     made = calls(caller)
     if len(results) == len(made):
-        return results
+        return []
     answered = {call_id for result in results for call_id in answers(result)}
-    return results + [
+    return [
         ToolMessage(
             NO_RESULT,
             tool_call_id=call["id"],

@@ -302,3 +302,11 @@ def test_bad_options_fail_at_construction(options):
     for make in (lambda **given: Recall(Budget(1000), **given), recall_tool):
         with pytest.raises((TypeError, ValueError), match=next(iter(options))):
             make(**options)
+
+
+@pytest.mark.parametrize(("most", "found"), [(90, True), (60, False)])
+def test_the_search_can_be_held_to_the_latest_messages(most, found):
+    graph = agent(model := scripted(), summarize=False, recall={"max_messages": most})
+    send(graph, [*long_chat(), user("On.")])
+    send(graph, QUESTION)
+    assert (FACT in text_of(model.prompts[-1])) is found
