@@ -130,6 +130,7 @@ def test_a_thread_erased_during_a_search_is_not_kept():
 
 def test_memory_is_bounded_over_many_threads_and_many_edits(monkeypatch):
     monkeypatch.setattr(indexing, "MEMORY", 50_000)
+    monkeypatch.setattr(indexing, "KEYWORD_MEMORY", 50_000)
     index = Index(None)
     for number in range(1500):
         search(index, [f"note {number}"], "note", str(number) if number < 1000 else "edited")

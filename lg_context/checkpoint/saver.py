@@ -123,7 +123,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         erase_superseded: bool = False,
         keep_last: int | None = None,
         stock_format: bool = False,
-        cache_bytes: int = 128_000_000,
+        cache_bytes: int = 48_000_000,
     ) -> None:
         check_keep_last(keep_last)
         if type(cache_bytes) is not int or cache_bytes < 0:

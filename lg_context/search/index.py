@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lg_context.search.scores import Found
 
 MEMORY = 256 * 2**20  # Bytes, past which the threads searched least recently are dropped.
+KEYWORD_MEMORY = 16 * 2**20  # Without vectors, a dropped thread is cheap to index again.
 BATCH = 64  # Passages in one call of the embeddings.
 EMBEDDED_OF_A_TEXT = 32  # Passages. Keywords alone reach the rest of a long text.
 EMBEDDED_IN_A_SEARCH = 2048  # The latest come first, and later searches catch up.
@@ -122,11 +123,12 @@ class Index:
             return shelf
 
     def _settle(self, scope: Hashable, shelf: _Shelf, live: Sequence[int] | None) -> None:
-        """Count what the shelf has gained, and keep within `MEMORY`."""
+        """Count what the shelf has gained, and keep within the limit."""
+        most = MEMORY if self.embeddings is not None else KEYWORD_MEMORY
         with self._lock:
             if self._shelves.get(scope) is not shelf:  # It was erased during the search.
                 return
-            if live and shelf.added > max(MEMORY, shelf.counted):  # Other branches and edits go.
+            if live and shelf.added > max(most, shelf.counted):  # Other branches and edits go.
                 kept = {key: shelf.texts[key] for key in live if key in shelf.texts}
                 shelf.added = sum(passage.memory for known in kept.values() for passage in known)
                 shelf.texts = kept
@@ -134,7 +136,7 @@ class Index:
             shelf.counted = shelf.added
             self._shelves.move_to_end(scope)
             # The last two stay: a thread and its tools, which would be embedded on every turn.
-            while self.memory > MEMORY and len(self._shelves) > 2:
+            while self.memory > most and len(self._shelves) > 2:
                 self.memory -= self._shelves.popitem(last=False)[1].counted
 
 

@@ -78,7 +78,7 @@ def test_failing_embeddings_are_reported_and_keywords_choose():
     assert "bookTable" in offered(model)
 
 
-@pytest.mark.parametrize(("count", "size"), [(60, 100_000), (10, 2500), (2, 700)])
+@pytest.mark.parametrize(("count", "size"), [(60, 100_000), (10, 3400), (2, 1000)])
 def test_tools_within_their_share_are_all_offered_with_nothing_to_find(count, size):
     send(agent(model := scripted(), catalogue(count), size), "Book a table")
     assert len(offered(model)) == count + 4
