@@ -1,6 +1,6 @@
 """The time of a whole turn through each interface, beside LangChain's agent, with instant models.
 
-    python -m benchmarks.speed [turns | shapes | soak | crowd | start] [--postgres URL]
+    python -m benchmarks.speed [turns | grown | shapes | soak | crowd | start] [--postgres URL]
 
 Contestants take their turns in alternation, and the figure is the median.
 """
@@ -177,6 +177,18 @@ async def turns(server):
             row(f"{count:,} of {round(size, -1):,.0f} B, {budget}, {backend} {how}", times)
 
 
+async def grown(server):
+    """As `turns`, on threads that grew turn by turn, whose replies carry our figures."""
+    for limit in (2_000_000, 8000):
+        async with AsyncExitStack() as stack:
+            graphs = [
+                make(instant(), limit, await open_saver(stack, "SQLite", "sync"))
+                for make in (langchain, agent, middleware, nodes)
+            ]
+            times = [[await turn(graph) for graph in graphs] for _ in range(220)]
+            row(f"400, grown, {limit:,}, SQLite sync", zip(*times[180:], strict=True))
+
+
 async def shapes(server):
     print("| Input | LangChain | build_agent | Middleware |")
 
@@ -287,7 +299,7 @@ async def start(server):
 
 
 def main():
-    parts = {part.__name__: part for part in (turns, shapes, soak, crowd, start)}
+    parts = {part.__name__: part for part in (turns, grown, shapes, soak, crowd, start)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts, default="turns")
     parser.add_argument("--postgres", metavar="URL", help="a server on which to create databases")

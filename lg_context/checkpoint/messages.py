@@ -124,24 +124,35 @@ set_fields, set_fields_set, set_extra, set_private = (
 )
 
 
+def _data_copier(value: Any, depth: int = 4) -> Callable[[], Any]:
+    """Finds once what must be copied, so that flat parts such as metadata are copied in C."""
+    if type(value) not in (dict, list) or not depth:
+        return partial(clone, value)
+    if not value:
+        return type(value)
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    nested = [(at, _data_copier(part, depth - 1)) for at, part in parts if type(part) not in ATOMS]
+
+    def copy() -> Any:
+        own = value.copy()
+        for at, make in nested:
+            own[at] = make()
+        return own
+
+    return copy if nested else value.copy
+
+
 def copier(message: Any) -> Callable[[], Any]:
     """A function that deep-copies `message`, ten times as fast as Pydantic can."""
     if not isinstance(message, BaseMessage) or message.model_extra or message.__pydantic_private__:
         return partial(clone, message)
     cls, fields, extra = state_of(message)
     fields_set, new = set(message.__pydantic_fields_set__), object.__new__
-    mutable = [
-        (name, type(part) if type(part) in (dict, list) and not part else partial(clone, part))
-        for name, part in fields.items()
-        if type(part) not in ATOMS
-    ]
+    own_fields = _data_copier(fields)
 
     def copy() -> Any:
-        own = fields.copy()
-        for name, make in mutable:
-            own[name] = make()
         twin = new(cls)
-        set_fields(twin, own)
+        set_fields(twin, own_fields())
         set_fields_set(twin, fields_set)  # Shared: all fields are in it already.
         set_extra(twin, None if extra is None else {})
         set_private(twin, None)
