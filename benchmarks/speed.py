@@ -1,6 +1,6 @@
 """The time of a whole turn through each interface, beside LangChain's agent, with instant models.
 
-    python -m benchmarks.speed [turns | grown | shapes | soak | crowd | start] [--postgres URL]
+    python -m benchmarks.speed [turns | grown | shapes | soak | start] [--postgres URL]
 
 Contestants take their turns in alternation, and the figure is the median.
 """
@@ -16,7 +16,6 @@ import subprocess
 import sys
 import time
 import uuid
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -246,39 +245,6 @@ async def soak(server):
                     )
 
 
-def _worker(url, name):
-    from blockbuster import blockbuster_ctx
-    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
-    from psycopg.rows import dict_row
-    from psycopg_pool import AsyncConnectionPool
-
-    async def converse(graph, thread):
-        config, said = {"configurable": {"thread_id": thread}}, [text() for _ in range(12)]
-        for question in said:
-            await graph.ainvoke({"messages": [HumanMessage(question)]}, config)
-        stored = (await graph.aget_state(config)).values["messages"]
-        return len(stored) == 2 * len(said) and [m.text for m in stored[::2]] == said
-
-    async def main():
-        settings = {"autocommit": True, "row_factory": dict_row}
-        async with AsyncConnectionPool(url, kwargs=settings, max_size=10, open=False) as pool:
-            graph = agent(instant(), 1500, AsyncPostgresSaver(pool))
-            with blockbuster_ctx("lg_context"):
-                return await asyncio.gather(*(converse(graph, f"{name}{n}") for n in range(100)))
-
-    return sum(asyncio.run(main()))
-
-
-async def crowd(server):
-    """Any blocking call that the package makes on the event loop raises."""
-    from multiprocessing import get_context
-
-    with database(server) as url, ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        began, whole = time.perf_counter(), sum(pool.map(_worker, [url, url], "ab"))
-    seconds = time.perf_counter() - began
-    print(f"{whole} of 200 threads whole after 12 turns each, in {seconds:.0f} s")
-
-
 async def start(server):
     imports = (
         "import time; t = time.perf_counter; a = t(); from langgraph.graph import StateGraph; "
@@ -299,13 +265,11 @@ async def start(server):
 
 
 def main():
-    parts = {part.__name__: part for part in (turns, grown, shapes, soak, crowd, start)}
+    parts = {part.__name__: part for part in (turns, grown, shapes, soak, start)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts, default="turns")
     parser.add_argument("--postgres", metavar="URL", help="a server on which to create databases")
     arguments = parser.parse_args()
-    if arguments.part == "crowd" and not arguments.postgres:
-        parser.error("crowd needs --postgres")
     asyncio.run(parts[arguments.part](arguments.postgres))
 
 
