@@ -8,7 +8,7 @@ import pytest
 import lg_context
 
 ROOT = Path(lg_context.__file__).parent
-SHARED = {"extras", "flow", "models", "provenance", "redaction"}
+SHARED = {"extras", "flow", "models", "provenance", "messages", "values"}
 MAY_IMPORT = {
     "window": set(),
     "search": set(),

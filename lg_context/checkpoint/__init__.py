@@ -5,9 +5,9 @@ of a `thread` and references to them (`format`), and comes out through `reader`.
 what a checkpoint dropped, `erasure` destroys it, and `cleanup` finishes the job after the commit.
 """
 
-from lg_context.checkpoint.cleanup import IncompleteErasureError
-from lg_context.checkpoint.erasure import Receipt, SummarizedError
-from lg_context.checkpoint.format import FormatError
+from lg_context.checkpoint.codec.references import FormatError
+from lg_context.checkpoint.erasure.cleanup import IncompleteErasureError
+from lg_context.checkpoint.erasure.purge import Receipt, SummarizedError
 from lg_context.checkpoint.saver import PurgingCheckpointer
 
 __all__ = [

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.checkpoint.format import LANES, Manifest, Runs, numbers_in
-from lg_context.checkpoint.messages import copier, gist
+from lg_context.checkpoint.codec.messages import copier, gist
+from lg_context.checkpoint.codec.references import LANES, Manifest, Runs, numbers_in
 
 MESSAGE, SUMMARY, REMOVAL, DERIVED, VALUE = "message", "summary", "removal", "derived", "value"
 SOURCES, TEMPLATE = "sources", "template"

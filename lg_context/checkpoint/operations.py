@@ -8,11 +8,13 @@ from typing import Any
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_context.checkpoint import cleanup, erasure, migration, retention
-from lg_context.checkpoint.database import Address, T
-from lg_context.checkpoint.erasure import Receipt
+from lg_context.checkpoint.backends.base import Address, T
+from lg_context.checkpoint.backends.memory import Memory
+from lg_context.checkpoint.erasure import cleanup
+from lg_context.checkpoint.erasure import purge as erasure
+from lg_context.checkpoint.erasure.purge import Receipt
+from lg_context.checkpoint.history import migration, retention
 from lg_context.checkpoint.items import remember
-from lg_context.checkpoint.memory import Memory
 from lg_context.checkpoint.store import Store
 from lg_context.checkpoint.thread import Thread
 

@@ -8,17 +8,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import removal
-from lg_context.checkpoint.database import Address
-from lg_context.checkpoint.format import NULL_TASK_ID, Manifest, Ref, Written
-from lg_context.checkpoint.guard import Guard
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.reader import SENDS
+from lg_context.checkpoint.codec.references import NULL_TASK_ID, Manifest, Ref, Written
+from lg_context.checkpoint.codec.writer import START, Writer
+from lg_context.checkpoint.erasure import removal
+from lg_context.checkpoint.erasure.guard import Guard
+from lg_context.checkpoint.erasure.removal import Holdings
 from lg_context.checkpoint.items import REMOVAL
-from lg_context.checkpoint.reader import SENDS
-from lg_context.checkpoint.removal import Holdings
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.writer import START, Writer
-from lg_context.redaction.tree import clone
+from lg_context.values import clone
 
 Writes = Sequence[tuple[str, Ref]]
 DELTAS = "counters_since_delta_snapshot"

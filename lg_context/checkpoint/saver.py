@@ -28,14 +28,14 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_context.checkpoint.database import Address, Database, T
-from lg_context.checkpoint.erasure import Receipt
-from lg_context.checkpoint.memory import Memory
+from lg_context.checkpoint.backends.base import Address, Database, T
+from lg_context.checkpoint.backends.memory import Memory
+from lg_context.checkpoint.backends.sqlite import AsyncSqlite, Sqlite
+from lg_context.checkpoint.codec.writer import refuse_transcript
+from lg_context.checkpoint.erasure.purge import Receipt
 from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.recording import Options
-from lg_context.checkpoint.sqlite import AsyncSqlite, Sqlite
-from lg_context.checkpoint.writer import refuse_transcript
-from lg_context.redaction import check_text
+from lg_context.messages.redaction import check_text
 
 P = ParamSpec("P")
 
@@ -55,7 +55,7 @@ def database_for(saver: Any) -> Database:
         case ["langgraph.checkpoint.sqlite.aio"]:
             return AsyncSqlite(saver)
         case ["langgraph.checkpoint.postgres" | "langgraph.checkpoint.postgres.aio" as module]:
-            postgres = import_module("lg_context.checkpoint.postgres")
+            postgres = import_module("lg_context.checkpoint.backends.postgres")
             cls = postgres.AsyncPostgres if module.endswith("aio") else postgres.Postgres
             return cls(saver)  # type: ignore[no-any-return]
     raise TypeError(

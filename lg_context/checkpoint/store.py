@@ -10,14 +10,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lg_context.checkpoint import cleanup, migration, reader, retention
-from lg_context.checkpoint.cleanup import Cleanup, IncompleteErasureError
-from lg_context.checkpoint.database import Address, Database, Transaction
-from lg_context.checkpoint.format import NULL_TASK_ID, Gate
+from lg_context.checkpoint.backends.base import Address, Database, Transaction
+from lg_context.checkpoint.codec import reader
+from lg_context.checkpoint.codec.references import NULL_TASK_ID, Gate
+from lg_context.checkpoint.codec.writer import refuse_transcript
+from lg_context.checkpoint.erasure import cleanup
+from lg_context.checkpoint.erasure.cleanup import Cleanup, IncompleteErasureError
+from lg_context.checkpoint.history import migration, retention
 from lg_context.checkpoint.items import Caches, remember
 from lg_context.checkpoint.recording import Options, Recorder
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.writer import refuse_transcript
 
 
 class Store:

@@ -11,11 +11,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint.database import Address, Transaction, batches
-from lg_context.checkpoint.format import Envelope, Gate, Manifest, Ref, Runs, damaged
+from lg_context.checkpoint.backends.base import Address, Transaction, batches
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.references import Envelope, Gate, Manifest, Ref, Runs, damaged
+from lg_context.checkpoint.codec.verbatim import verbatim
 from lg_context.checkpoint.items import MESSAGES, Cache, Item, Listing, remember
-from lg_context.checkpoint.verbatim import verbatim
 
 
 @dataclass

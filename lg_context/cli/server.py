@@ -18,13 +18,13 @@ import httpx
 from langgraph_sdk import get_sync_client
 from langgraph_sdk.client import SyncLangGraphClient
 
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import retention
-from lg_context.checkpoint.database import Address
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.history import retention
 from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.thread import Thread
 from lg_context.cli.database import plain
-from lg_context.redaction import Redactor
+from lg_context.messages.redaction import Redactor
 
 PAGE = 100
 STAMP = "lg_context_purged_at"

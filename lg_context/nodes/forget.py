@@ -9,11 +9,11 @@ from langchain_core.utils.json import parse_json_markdown
 from langgraph.constants import TAG_NOSTREAM
 
 from lg_context.flow import Flow, blocking, call
+from lg_context.messages.redaction import Redactor, check_text
 from lg_context.models import Model, load_model
 from lg_context.nodes.base import Node, Update, report
 from lg_context.nodes.forget_rule import long_enough, mentions_forgetting, stated
 from lg_context.provenance import erased, is_derived
-from lg_context.redaction import Redactor, check_text
 from lg_context.window.plan import CHANNEL
 from lg_context.window.steps import answers, is_request
 from lg_context.window.text import body, calls, plain, role, speaker

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.redaction import MIN_BYTES, PLACEHOLDER
+from lg_context.messages.redaction import MIN_BYTES, PLACEHOLDER
 from lg_context.window.steps import is_request
 from lg_context.window.text import body, role
 

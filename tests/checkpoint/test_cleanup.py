@@ -7,8 +7,9 @@ import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from benchmarks import durability
-from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer, cleanup
-from lg_context.checkpoint.cleanup import Cleanup
+from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer
+from lg_context.checkpoint.erasure import cleanup
+from lg_context.checkpoint.erasure.cleanup import Cleanup
 from tests.checkpoint.backends import SECRET, THREAD, backend_fixture, chat, connect, say
 from tests.checkpoint.test_removal import KEPT, REMOVE, now, tell
 

@@ -16,8 +16,8 @@ from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 
 from lg_context.checkpoint import FormatError, PurgingCheckpointer
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint.reader import Reader
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.reader import Reader
 from lg_context.provenance import derive
 from tests.checkpoint.backends import THREAD, chat, connect, ids, reply, say, thread
 from tests.checkpoint.test_histories import EXAMPLES

@@ -161,7 +161,9 @@ def test_a_failed_conversion_leaves_the_thread_as_it_was(backend, monkeypatch):
     stock = backend.stock()
     tell(stock)
     before = history(stock)
-    monkeypatch.setattr("lg_context.checkpoint.migration.note_residue", lambda thread: 1 / 0)
+    monkeypatch.setattr(
+        "lg_context.checkpoint.history.migration.note_residue", lambda thread: 1 / 0
+    )
     with pytest.raises(ZeroDivisionError):
         run(store_of(backend), "convert", "t", False, False)
     assert history(stock) == before

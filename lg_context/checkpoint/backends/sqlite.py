@@ -17,7 +17,7 @@ from typing import Any
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.utils import search_where
 
-from lg_context.checkpoint.database import Database, T, Transaction, refuse_on_loop
+from lg_context.checkpoint.backends.base import Database, T, Transaction, refuse_on_loop
 
 SCHEMA = """
 BEGIN {lock};

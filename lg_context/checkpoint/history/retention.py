@@ -5,10 +5,10 @@ from datetime import datetime
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import records
-from lg_context.checkpoint.database import Address
-from lg_context.checkpoint.format import Manifest, Ref, Written
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.references import Manifest, Ref, Written
 from lg_context.checkpoint.items import MESSAGES
 from lg_context.checkpoint.thread import Thread
 

@@ -16,11 +16,11 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel
 
+from lg_context.messages.fields import call_ids as call_ids
+from lg_context.messages.fields import field as field
+from lg_context.messages.fields import is_message as is_message
 from lg_context.provenance import REPLACES
-from lg_context.redaction.shapes import call_ids as call_ids
-from lg_context.redaction.shapes import field as field
-from lg_context.redaction.shapes import is_message as is_message
-from lg_context.redaction.tree import ATOMS, clone
+from lg_context.values import ATOMS, clone
 
 STAND_IN = "erased:"
 CLASSES: dict[str, type[BaseMessage]] = {

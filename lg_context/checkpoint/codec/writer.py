@@ -8,11 +8,12 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint import records, templates
-from lg_context.checkpoint.format import Ref, Runs
-from lg_context.checkpoint.guard import Guard
+from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec import templates
+from lg_context.checkpoint.codec.references import Ref, Runs
+from lg_context.checkpoint.erasure.guard import Guard
 from lg_context.checkpoint.items import (
     DERIVED,
     DICTS,
@@ -30,7 +31,7 @@ from lg_context.checkpoint.items import (
 )
 from lg_context.checkpoint.thread import Thread
 from lg_context.provenance import Derived, is_derived
-from lg_context.redaction.tree import ATOMS, check_depth, equal, parts, with_parts
+from lg_context.values import ATOMS, check_depth, equal, parts, with_parts
 
 START = "__start__"
 TAIL = 32

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lg_context.checkpoint.items import TEMPLATE
-from lg_context.redaction.tree import parts, with_parts
+from lg_context.values import parts, with_parts
 
 
 def key_in(container: Any, step: Any) -> Any:

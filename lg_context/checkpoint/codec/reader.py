@@ -6,14 +6,22 @@ from typing import Any, cast
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
 
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint import records, templates
-from lg_context.checkpoint.database import Address
-from lg_context.checkpoint.format import NULL_TASK_ID, Manifest, Ref, Runs, Written, damaged
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec import templates
+from lg_context.checkpoint.codec.references import (
+    NULL_TASK_ID,
+    Manifest,
+    Ref,
+    Runs,
+    Written,
+    damaged,
+)
 from lg_context.checkpoint.items import DERIVED, REMOVAL, TEMPLATE, VALUE, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.redaction.tree import clone
+from lg_context.values import clone
 
 SENDS = "__pending_sends__"
 

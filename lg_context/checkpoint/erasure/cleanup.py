@@ -10,7 +10,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from lg_context import provenance
-from lg_context.checkpoint.database import Database, Transaction
+from lg_context.checkpoint.backends.base import Database, Transaction
 from lg_context.checkpoint.thread import Thread
 
 logger = logging.getLogger("lg_context")

@@ -7,13 +7,13 @@ from typing import Any
 
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from lg_context.checkpoint import erasure
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint.database import Address
-from lg_context.checkpoint.format import Ref, Runs, Written
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.references import Ref, Runs, Written
+from lg_context.checkpoint.erasure import purge as erasure
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.redaction.tree import parts
+from lg_context.values import parts
 
 logger = logging.getLogger("lg_context")
 

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lg_context.checkpoint import copies, records, templates
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint.database import Address
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec import templates
+from lg_context.checkpoint.erasure import copies
 from lg_context.checkpoint.items import DERIVED, MESSAGES, REMOVAL, SOURCES, SUMMARY, VALUES, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.redaction import Redactor
+from lg_context.messages.redaction import Redactor
 
 BOOKKEEPING = {
     "copied_from_run_id",

@@ -5,13 +5,14 @@ A message that is added again on purpose, under the same id, must still be store
 
 from typing import Any
 
-from lg_context.checkpoint import copies, templates
-from lg_context.checkpoint import messages as msg
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import templates
+from lg_context.checkpoint.erasure import copies
 from lg_context.checkpoint.items import DERIVED, MESSAGE, OTHERS, REMOVAL, Item, Listing
 from lg_context.checkpoint.thread import Thread
+from lg_context.messages.redaction import PLACEHOLDER, Redactor, recover
 from lg_context.provenance import Derived
-from lg_context.redaction import PLACEHOLDER, Redactor, recover
-from lg_context.redaction.tree import strings
+from lg_context.values import strings
 
 
 class Guard:

@@ -12,9 +12,9 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_context.checkpoint.database import Address, Transaction, Write
-from lg_context.checkpoint.format import CHANNEL
-from lg_context.checkpoint.sqlite import SCHEMA, Sqlite, SqliteTransaction
+from lg_context.checkpoint.backends.base import Address, Transaction, Write
+from lg_context.checkpoint.backends.sqlite import SCHEMA, Sqlite, SqliteTransaction
+from lg_context.checkpoint.codec.references import CHANNEL
 
 
 class MemoryTransaction(SqliteTransaction):

@@ -13,8 +13,8 @@ from psycopg import AsyncConnection, Connection
 from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
-from lg_context.checkpoint.database import Address, Database, T, Transaction, refuse_on_loop
-from lg_context.checkpoint.format import CHANNEL
+from lg_context.checkpoint.backends.base import Address, Database, T, Transaction, refuse_on_loop
+from lg_context.checkpoint.codec.references import CHANNEL
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS lg_context_threads (thread_id TEXT PRIMARY KEY, state TEXT NOT NULL);

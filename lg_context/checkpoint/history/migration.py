@@ -7,19 +7,20 @@ from typing import Any
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from lg_context.checkpoint import erasure, removal
-from lg_context.checkpoint import format as fmt
-from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint.cleanup import note_residue
-from lg_context.checkpoint.database import Address, Write
-from lg_context.checkpoint.format import Ref, Written
-from lg_context.checkpoint.guard import Guard
+from lg_context.checkpoint.backends.base import Address, Write
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.reader import Reader
+from lg_context.checkpoint.codec.references import Ref, Written
+from lg_context.checkpoint.codec.writer import Writer
+from lg_context.checkpoint.erasure import purge as erasure
+from lg_context.checkpoint.erasure import removal
+from lg_context.checkpoint.erasure.cleanup import note_residue
+from lg_context.checkpoint.erasure.guard import Guard
 from lg_context.checkpoint.items import Item
-from lg_context.checkpoint.reader import Reader
 from lg_context.checkpoint.recording import DELTAS, Options, delta_channels, encode, refs_of, watch
 from lg_context.checkpoint.thread import Thread
-from lg_context.checkpoint.writer import Writer
-from lg_context.redaction.tree import equal, walk
+from lg_context.values import equal, walk
 
 
 def convert(thread: Thread, options: Options) -> int:

@@ -5,12 +5,12 @@ from typing import Any
 
 from langgraph.types import Send
 
-from lg_context.checkpoint import messages as msg
-from lg_context.checkpoint import templates
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import templates
 from lg_context.checkpoint.items import MESSAGES, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.redaction import GRAMMAR, PLACEHOLDER, is_tool_call
-from lg_context.redaction.tree import parts, strings, walk, with_parts
+from lg_context.messages.redaction import GRAMMAR, PLACEHOLDER, is_tool_call
+from lg_context.values import parts, strings, walk, with_parts
 
 
 def traces(messages: Iterable[Any]) -> set[int]:

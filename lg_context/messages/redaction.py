@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from lg_context.redaction.shapes import SPEAKERS, call_ids, field, is_message
-from lg_context.redaction.tree import ATOMS, check_depth, parts, strings, with_parts
+from lg_context.messages.fields import SPEAKERS, call_ids, field, is_message
+from lg_context.values import ATOMS, check_depth, parts, strings, with_parts
 
 PLACEHOLDER = "[redacted]"
 MIN_BYTES = 4

@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
-from lg_context.checkpoint.messages import CLASSES, is_message
+from lg_context.checkpoint.codec.messages import CLASSES, is_message
 
 NO_TEXT = {"uuid", "datetime", "zoneinfo"}
 WITH_FIELDS = (jsonplus.EXT_CONSTRUCTOR_KW_ARGS, jsonplus.EXT_PYDANTIC_V1, jsonplus.EXT_PYDANTIC_V2)

@@ -8,12 +8,12 @@ import hashlib
 from collections.abc import Collection
 from typing import Any
 
-from lg_context.checkpoint import format as fmt
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.messages import key_for
 from lg_context.checkpoint.items import DERIVED, OTHERS, SOURCES, Item
-from lg_context.checkpoint.messages import key_for
 from lg_context.checkpoint.thread import Thread
 from lg_context.provenance import Derived, erased
-from lg_context.redaction.tree import clone
+from lg_context.values import clone
 
 BLOCK = 64
 

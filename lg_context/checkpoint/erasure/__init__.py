@@ -1,0 +1,1 @@
+"""Noticing what must go, destroying it, and keeping it from coming back."""

@@ -1,0 +1,1 @@
+"""Reading and editing a single message, in any provider's form."""
