@@ -16,6 +16,10 @@ from weakref import WeakSet, WeakValueDictionary
 from langchain_core.messages import BaseMessage
 
 REPLACES = "lg_context_replaces"
+OURS = "lg_context"
+"""A key of `additional_kwargs` on each message that we wrote. Its value says what kind it is."""
+STAND_IN = "erased:"
+"""Before an erased message's id, this makes the id of the empty message that holds its place."""
 
 
 class Derived(TypedDict):
@@ -45,6 +49,10 @@ def erased(record: Derived) -> Derived:
 def replaced_by(message: BaseMessage) -> Sequence[str]:
     """The ids of all removed messages that `message` stands in for. It outlives their removal."""
     return message.additional_kwargs.get(REPLACES, ())  # type: ignore[no-any-return]
+
+
+class UnloadableError(ValueError):
+    """With the text redacted, a class of the application's would refuse the thread's state."""
 
 
 class Holder(Protocol):

@@ -15,6 +15,14 @@ MAX_DEPTH = 200
 SEQUENCES = (list, tuple, deque, set, frozenset)
 
 
+class Label:
+    """Marks a stored object that is one of a fixed set, as a member of an `Enum` is."""
+
+
+def is_label(value: Any) -> bool:
+    return isinstance(value, Enum | Label)
+
+
 def parts(value: Any) -> Mapping[Any, Any]:
     """What `value` contains, by key, index or field name."""
     if isinstance(value, dict):

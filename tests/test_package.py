@@ -8,7 +8,7 @@ import pytest
 import lg_context
 
 ROOT = Path(lg_context.__file__).parent
-SHARED = {"extras", "flow", "models", "provenance", "messages", "values"}
+SHARED = {"extras", "flow", "models", "provenance", "messages", "upstream", "values"}
 MAY_IMPORT = {
     "window": set(),
     "search": set(),

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage
 from pydantic_core import to_jsonable_python
 
+from lg_context.messages.matching import Matcher
+
 _HEADER = struct.Struct("<II")
 
 
@@ -86,8 +88,9 @@ class Entry:
         return content if isinstance(content, str) else str(AIMessage(content).text)
 
     def holds(self, text: str) -> bool:
-        folded = text.casefold()
-        return any(folded in string.casefold() for string in [self.answer, *_strings(self.fields)])
+        """Inside a longer word too, since an entry that is dropped needlessly is only a miss."""
+        found = map(Matcher([text]).find, [self.answer, *_strings(self.fields)])
+        return any(spans or inside for spans, inside in found)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -5,6 +5,8 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from lg_context.upstream.config import runtime_of
+
 Scope = Callable[[RunnableConfig], Any]
 
 NO_USER = """\
@@ -24,7 +26,7 @@ def user_of(config: RunnableConfig, scope: Scope | None) -> tuple[str, str] | No
     if scope is not None:
         found = {"scope": scope(config)}
     else:
-        context = getattr(configurable.get("__pregel_runtime"), "context", None)
+        context = getattr(runtime_of(config), "context", None)
         found = {
             "server": _first(
                 configurable.get("langgraph_auth_user_id"),

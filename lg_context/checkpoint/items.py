@@ -1,5 +1,6 @@
 """Items, which are a thread's stored messages and values, and their cache in this process."""
 
+import secrets
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
@@ -13,8 +14,9 @@ from lg_context.checkpoint.codec.messages import copier, gist
 from lg_context.checkpoint.codec.references import LANES, Manifest, Runs, numbers_in
 
 MESSAGE, SUMMARY, REMOVAL, DERIVED, VALUE = "message", "summary", "removal", "derived", "value"
-SOURCES, TEMPLATE = "sources", "template"
-VALUES = (VALUE, TEMPLATE)
+SOURCES, TEMPLATE, PACKED, LINK = "sources", "template", "packed", "link"
+TEMPLATES = (TEMPLATE, PACKED)
+VALUES = (VALUE, *TEMPLATES)
 MESSAGES = (MESSAGE, SUMMARY)
 OBJECTS, DICTS, OTHERS = range(LANES)
 RECENT = 4
@@ -30,9 +32,9 @@ class Item:
     number: int
     kind: str
     key: str | None
-    """A message's or record's id. Empty where the item may be a message's copy without its id."""
+    """A message's or record's id, which is empty if it has none, or what a link is found by."""
     shape: dict[str, Any] | None = None
-    """What is left of the item once it is erased."""
+    """What is left of the item once it is erased. A link has only this, and never a body."""
     body: bytes | None = None
     value: Any = None
     """The decoded body. It is never handed out, so nothing outside can change it."""
@@ -56,6 +58,15 @@ class Item:
     @property
     def is_live_message(self) -> bool:
         return self.shape is None and self.kind in MESSAGES
+
+    @property
+    def is_erased_message(self) -> bool:
+        return self.shape is not None and self.kind in MESSAGES
+
+    @property
+    def name(self) -> str | int:
+        """What the thread's record calls the item."""
+        return self.key or self.number
 
     @property
     def identity(self) -> Hashable:
@@ -95,8 +106,13 @@ class Cache:
     listings: dict[tuple[int, ...], Listing] = field(default_factory=dict)
     manifests: dict[tuple[str, str], Manifest] = field(default_factory=dict)
     last_values: dict[str, Item] = field(default_factory=dict)
-    traces: set[int] = field(default_factory=set)
-    """Of the messages erased last, for copies that arrive late."""
+    replacements: dict[int, list[Item]] = field(default_factory=dict)
+    """For an erased message, the live ones that stand in its place."""
+    copies: dict[str, set[int]] = field(default_factory=dict)
+    """For the steps whose messages were erased last, hashes by which to know a late copy."""
+    name: str = field(default_factory=lambda: secrets.token_hex(6))
+    last_write: tuple[str, int] = ("", 0)
+    """The last entry of the thread's `writers` that this cache has seen."""
     erasures: int = 0
     weight: int = 0
     trim_at: int = 0
@@ -109,12 +125,13 @@ class Cache:
 
     def discard(self, items: Iterable[Item]) -> None:
         for item in items:
-            if item.kind in VALUES:
+            if item.kind in (*VALUES, LINK):
                 self.last_values = {
                     c: i for c, i in self.last_values.items() if i.number != item.number
                 }
             else:
                 self.listings.clear()
+                self.replacements.clear()
             if (known := self.items.pop(item.number, None)) and known.body is not None:
                 self.weight -= known.weight
                 versions = self.versions.pop(known.identity, [])

@@ -1,6 +1,6 @@
 """What is done to threads from outside a run: purging, retention and conversion."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -10,13 +10,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_context.checkpoint.backends.base import Address, T
 from lg_context.checkpoint.backends.memory import Memory
-from lg_context.checkpoint.erasure import cleanup
-from lg_context.checkpoint.erasure import purge as erasure
-from lg_context.checkpoint.erasure.purge import Receipt
-from lg_context.checkpoint.history import migration, retention
-from lg_context.checkpoint.items import remember
+from lg_context.checkpoint.codec.messages import key_for
+from lg_context.checkpoint.erasure import cleanup, loadable, purge
+from lg_context.checkpoint.erasure.receipt import Receipt
+from lg_context.checkpoint.history import linking, migration, retention
 from lg_context.checkpoint.store import Store
 from lg_context.checkpoint.thread import Thread
+from lg_context.upstream import graphs
 
 
 class Operations(Store):
@@ -30,19 +30,20 @@ class Operations(Store):
         return result
 
     def rehearse(self, thread_id: str, work: Callable[[Thread], T]) -> T:
-        """Do work that only reads. A thread in the stock format is converted in a scratch copy."""
+        """Do work that only reads. A thread that must first be converted or linked is copied."""
         with self.open(thread_id) as thread:
-            if thread.is_converted():
+            if thread.is_converted() and thread.state.linked:
                 with thread.rewriting():
                     return work(thread)
             scratch = Memory(InMemorySaver())
-            scratch.setup()
+            scratch.setup(asked=True)
             with scratch.transaction(write=True) as tx:
                 twin = Thread(tx, thread_id, self.serde)
                 twin.state.holders = thread.state.holders
                 migration.duplicate(thread, twin)
                 migration.convert(twin, self.options)
                 with twin.rewriting():
+                    linking.ensure(twin, self.options)
                     return work(twin)
 
     # Erasing
@@ -55,35 +56,64 @@ class Operations(Store):
         drop_summaries: bool,
         dry_run: bool,
     ) -> Receipt:
-        def work(thread: Thread) -> Receipt:
+        def preview(thread: Thread) -> tuple[Receipt, list[str]]:
             if text is not None:
-                return erasure.purge_text(thread, text, dry_run=dry_run)
-            return erasure.purge_messages(
-                thread, ids, drop_summaries=drop_summaries, dry_run=dry_run
-            )
+                return purge.plan_redaction(thread, [text]).receipt, thread.state.holders
+            receipt = purge.purge_messages(thread, ids, drop_summaries=drop_summaries, dry_run=True)
+            return receipt, thread.state.holders
 
-        if dry_run:
-            receipt, holders = self.rehearse(thread_id, lambda t: (work(t), t.state.holders))
-            counts = {
-                a: cleanup.erase_from(a, thread_id, {*ids, *receipt.message_ids}, text, True)
-                for a in holders
-            }
-            unreached = tuple(address for address, count in counts.items() if count is None)
-            return replace(
-                receipt, cache_entries=sum(filter(None, counts.values())), unreached=unreached
-            )
-        with self.open(thread_id, write=True) as thread, self.converted(thread):
+        if not self.knows(thread_id):
+            receipt = Receipt(thread_id, dry_run, not_found=tuple(ids) or (thread_id,))
+            count, missed = 0, []
+        elif dry_run:
+            receipt, holders = self.rehearse(thread_id, preview)
+            named = {*ids, *receipt.message_ids}
+            counts = {a: cleanup.erase_from(a, thread_id, named, text, True) for a in holders}
+            count = sum(filter(None, counts.values()))
+            missed = [address for address, count in counts.items() if count is None]
+        else:
+            with self.open(thread_id, write=True) as thread, self.converted(thread):
+                receipt = self.erase(thread, ids, text, drop_summaries)
+                earlier = cleanup.select(thread.tx, [cleanup.HOLDER], thread_id)
+            count, missed = self.cleanup.holders(thread.tasks, thread.erased, text)
+            missed += self.cleanup.holders(earlier)[1]
+        if not dry_run:
+            self.cleanup.files(rewrite_now=True)
+        unreached = tuple(sorted(set(missed)))
+        return replace(receipt, dry_run=dry_run, cache_entries=count, unreached=unreached)
+
+    def knows(self, thread_id: str) -> bool:
+        """Whether the thread exists, if only in the memory of its first run."""
+        with self.open(thread_id) as thread:
+            stored = any(thread.state.counts) or thread.state.holders or thread.tx.exists(thread_id)
+        return bool(stored or self.runs.on(thread_id))
+
+    def erase(
+        self, thread: Thread, ids: Collection[str], text: str | None, drop_summaries: bool
+    ) -> Receipt:
+        if text is None:
             with thread.rewriting():
-                receipt = work(thread)
-            thread.note_erasure(ids)
-            thread.state.purged_at = str(uuid6())
-            earlier = cleanup.select(thread.tx, [cleanup.HOLDER], thread_id)
-            if text is not None:
-                remember(self.purged, thread_id, self.purged.get(thread_id, set()) | {text}, 1000)
-        count, missed = self.cleanup.holders(thread.tasks, thread.erased, text)
-        missed += self.cleanup.holders(earlier)[1]
-        self.cleanup.files()
-        return replace(receipt, cache_entries=count, unreached=tuple(sorted(set(missed))))
+                linking.ensure(thread, self.options)
+                receipt = purge.purge_messages(
+                    thread, ids, drop_summaries=drop_summaries, dry_run=False
+                )
+        else:
+            with thread.rewriting():
+                redaction = purge.plan_redaction(thread, [text])
+            with loadable.checked(thread, redaction.values, self.state_classes), thread.rewriting():
+                redaction.apply(thread)
+            receipt = redaction.receipt
+        thread.state.fence = max(thread.state.fence, str(uuid6()))
+        for run in self.runs.on(thread.id):
+            run.texts.update([] if text is None else [text])
+            run.message_ids.update(map(key_for, receipt.not_found))
+        return receipt
+
+    def state_classes(self) -> Mapping[type, Collection[str]]:
+        def is_ours(checkpointer: Any) -> bool:
+            return getattr(getattr(checkpointer, "store", None), "runs", None) is self.runs
+
+        return graphs.state_classes(is_ours)
 
     def delete_threads(self, thread_ids: Iterable[str]) -> None:
         for thread_id in thread_ids:
@@ -94,7 +124,6 @@ class Operations(Store):
         with self.open(thread_id, write=True) as thread:
             if condition(thread):
                 retention.delete_thread(thread)
-                self.purged.pop(thread_id, None)
         self.cleanup.holders(thread.tasks)
 
     def prune(
@@ -191,6 +220,6 @@ class Operations(Store):
                 cleanup.add(tx, kind)
         self.cleanup.holders(self.cleanup.pending(cleanup.HOLDER))
         if self.database.has_files:
-            self.cleanup.files()
+            self.cleanup.files(rewrite_now=True)
         else:
             self.database.rebuild()

@@ -1,39 +1,32 @@
 """Storing a checkpoint or a task's writes, and erasing what they removed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.base import Checkpoint, get_checkpoint_metadata
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.reader import SENDS
 from lg_context.checkpoint.codec.references import NULL_TASK_ID, Manifest, Ref, Written
-from lg_context.checkpoint.codec.writer import START, Writer
-from lg_context.checkpoint.erasure import removal
+from lg_context.checkpoint.codec.writer import Writer
+from lg_context.checkpoint.erasure import copies, purge, removal
 from lg_context.checkpoint.erasure.guard import Guard
-from lg_context.checkpoint.erasure.removal import Holdings
-from lg_context.checkpoint.items import REMOVAL
+from lg_context.checkpoint.erasure.removal import Change
+from lg_context.checkpoint.erasure.runs import Run
+from lg_context.checkpoint.history import linking
+from lg_context.checkpoint.items import REMOVAL, remember
+from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.thread import Thread
+from lg_context.upstream.channels import DELTAS, is_internal
+from lg_context.upstream.config import UPDATE_PATH
 from lg_context.values import clone
 
 Writes = Sequence[tuple[str, Ref]]
-DELTAS = "counters_since_delta_snapshot"
-
-
-@dataclass(frozen=True)
-class Options:
-    channels: tuple[str, ...] = ("messages",)
-    erase_removed: bool = True
-    erase_superseded: bool = False
-    keep_last: int | None = None
-    stock_format: bool = False
-
-    def watched(self, thread: Thread) -> list[str]:
-        return [*self.channels, *thread.state.watched]
+WRITES_AHEAD = 32
+"""For how many steps a run's writes are remembered. They overtake a checkpoint by one or two."""
 
 
 def delta_channels(checkpoint: Mapping[str, Any], metadata: Mapping[str, Any]) -> list[str]:
@@ -48,107 +41,133 @@ def encode(
     metadata: Mapping[str, Any],
     parent: Manifest | None,
     writes: Writes,
-    *,
-    input_is_new: bool = False,
-) -> tuple[Manifest, Holdings]:
-    """A checkpoint's manifest, and what came before it: its parent and DeltaChannels' `writes`."""
+) -> tuple[Manifest, Change]:
+    """A checkpoint's manifest, and how it differs from its parent, whose writes these are."""
     rest: dict[str, Any] = dict(checkpoint)
     values = dict(rest.pop("channel_values"))
     if rest.get("pending_sends"):
         values[SENDS] = rest.pop("pending_sends")
     before = parent.holdings() if parent else {}
     old_versions = parent.checkpoint["channel_versions"] if parent else {}
-    refs, guard, behind = dict.fromkeys(values), writer.guard, writer.guard.behind
+    refs = dict.fromkeys(values)
     # Messages go first, since they can tell the guard what was redacted.
     for channel in sorted(values, key=lambda channel: channel not in writer.watched):
         version = rest["channel_versions"].get(channel)
         unchanged = version is not None and version == old_versions.get(channel)
         old = parent and parent.values.get(channel, ["list", before.get(channel, [])])
-        guard.behind = behind and not (input_is_new and channel == START)
         refs[channel] = writer.encode(channel, values[channel], old, unchanged=unchanged)
-    deltas = {}
+    deltas, passed, has_seen = {}, {}, writer.guard.has_seen
     for channel in delta_channels(checkpoint, metadata):
         held, written = before.get(channel, []), [ref for name, ref in writes if name == channel]
         if written or len(held) != 1:
-            deltas[channel] = removal.apply(writer.thread, held, written)
-            before[channel] = held + [runs for ref in written for runs in fmt.holes_of(ref)]
+            deltas[channel] = removal.apply(writer.thread, held, written, has_seen)
+            passed[channel] = removal.touched(writer.thread, written)
         else:
             deltas[channel] = held[0]
     step = metadata.get("step")
-    return Manifest(clone(rest), refs, deltas, step if isinstance(step, int) else 0), before
-
-
-def refs_of(writes: Any) -> Writes:
-    return [(name, value.ref) for _, name, value in writes or () if isinstance(value, Written)]
+    manifest = Manifest(clone(rest), refs, deltas, step if isinstance(step, int) else 0)
+    return manifest, Change(before, manifest.holdings(), passed, has_seen)
 
 
 def watch(thread: Thread, options: Options, writes: Writes) -> list[str]:
     """Watch the channels that these writes send a RemoveMessage, and return the new ones."""
     watched = options.watched(thread)
-    others = [(name, ref) for name, ref in writes if name not in watched and name[:2] != "__"]
+    others = [(name, ref) for name, ref in writes if name not in watched and not is_internal(name)]
     new = sorted({channel for channel, ref in others if removal.removes(thread, ref)})
     thread.state.watched += new
     return new
 
 
 class Recorder:
-    def __init__(self, thread: Thread, options: Options, texts: set[str]) -> None:
-        self.thread, self.options, self.texts = thread, options, texts
+    def __init__(self, thread: Thread, options: Options, run: Run | None) -> None:
+        self.thread, self.options, self.run = thread, options, run
 
-    def writer(self, at: Address) -> Writer:
-        superseded = self.options.erase_superseded
-        guard = Guard(self.thread, at.id, self.texts, erase_superseded=superseded)
-        return Writer(self.thread, self.options.watched(self.thread), guard)
+    def guard(self, at: str, under: str = "", *, is_current: bool = False) -> Guard:
+        return Guard(self.thread, self.run, at, under, is_current=is_current)
 
     def put(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any) -> None:
-        thread, state, under = self.thread, self.thread.state, Address.of(config)
-        at = under._replace(id=checkpoint["id"])
-        parent, writer = thread.manifest(under.ns, under.id), self.writer(at)
+        thread, under = self.thread, Address.of(config)
+        at, parents = under._replace(id=checkpoint["id"]), metadata.get("parents") or {}
+        parent, guard = thread.manifest(under.ns, under.id), self.guard(at.id, under.id)
         saved = parent and delta_channels(checkpoint, metadata) and thread.get(under.ns, under.id)
-        writes = refs_of(saved.pending_writes) if saved else []
-        after_purge = not at.ns and at.id > (state.purged_at or "")
-        goes_on = any(
-            c == START or c.startswith("branch:to:") for c in checkpoint["channel_values"]
-        )
-        writer.mid_run = goes_on and not writer.guard.behind
-        manifest, before = encode(
-            writer, checkpoint, metadata, parent, writes, input_is_new=after_purge
-        )
+        pending = fmt.refs_of(saved) if saved else []
+        writes = [(c, ref) for task, c, ref in pending if not self.run or task in self.run.tasks]
+        writer = Writer(thread, self.options.watched(thread), guard)
+        writer.just_read = metadata.get("source") == "input" and not guard.unredacted
+        manifest, change = encode(writer, checkpoint, metadata, parent, writes)
+        if guard.unredacted and guard.texts:
+            merged = get_checkpoint_metadata(config, metadata)
+            config, metadata = under.config, purge.redacted_metadata(guard.redactor, merged)
         thread.put(config, manifest, metadata)
-        if state.purged_at and after_purge and not writer.guard.caught:
-            # A step shows nothing of a DeltaChannel, so there only a run's first or last can tell.
-            mid_run = (
-                metadata.get("source") == "loop" and parent and manifest.step <= parent.step + 1
-            )
-            if not (mid_run and manifest.deltas.keys() & writer.watched):
-                state.purged_at, state.fence = None, max(state.fence, at.id)
-        after = manifest.holdings()
-        self.erase(at, before, after, metadata.get("parents"))
-        if state.undecided and not at.ns:
-            removal.decide(thread, at, after)
+        copies.note_checkpoint(thread, at, manifest, parent, parents.values())
+        if parent:
+            removal.notice_habits(thread, parent, manifest)
+        self.erase(at, change, parents)
+        if thread.state.undecided and not at.ns:
+            removal.decide(thread, at, change.after)
+        if self.run:
+            self.update_run(self.run, at, guard, shows_all=not at.ns and not manifest.deltas)
+
+    def update_run(self, run: Run, at: Address, guard: Guard, *, shows_all: bool) -> None:
+        """Note the erasures that a run knows of from this checkpoint on."""
+        thread = self.thread
+        if guard.recovered:
+            # What the run wrote before it was known to hold these texts may repeat them.
+            with thread.rewriting():
+                purge.plan_redaction(thread, guard.recovered).apply(thread)
+            return
+        if thread.erased is not None:
+            run.learned[thread.erasure] = at.id
+        if shows_all and not guard.caught:
+            for erasure in range(run.erasures + 1, thread.erasure):
+                run.learned.setdefault(erasure, at.id)
 
     def put_writes(
         self, at: Address, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> None:
-        writer = self.writer(at)
+        thread, watched = self.thread, self.options.watched(self.thread)
+        # `update_state` has only just read the thread, and may add an erased id on purpose.
+        guard = self.guard(at.id, is_current=task_path.startswith(UPDATE_PATH))
+        writer, had_sources = Writer(thread, watched, guard), thread.state.has_sources
         refs = [(name, writer.encode(name, value, is_write=True)) for name, value in writes]
         stored = [(channel, Written(ref)) for channel, ref in refs]
-        self.thread.tx.saver.put_writes(at.config, stored, task_id, task_path)
-        if new := watch(self.thread, self.options, refs):
+        thread.tx.saver.put_writes(at.config, stored, task_id, task_path)
+        for channel, ref in refs:
+            copies.note_value(thread, at, channel, ref, task=task_id, watched=channel in watched)
+        if thread.state.has_sources and not had_sources:
+            thread.state.linked = False  # The step's checkpoint may have come before its writes.
+        if self.run:
+            known = self.run.ahead.get(at, [])
+            remember(self.run.ahead, at, known + [ref for _, ref in refs], WRITES_AHEAD)
+        if new := watch(thread, self.options, refs):
             self.catch_up(at, new)
         if task_id == NULL_TASK_ID:
             self.apply_command(at, refs)
+        if self.run and thread.erased is not None:
+            self.run.learned[thread.erasure] = just_after(at).id
 
-    def erase(self, at: Address, before: Holdings, after: Holdings, parents: Any) -> None:
+    def erase(self, at: Address, change: Change, parents: Any) -> None:
         thread, options = self.thread, self.options
         if not (options.erase_removed or options.erase_superseded):
             return
-        items = removal.dropped(thread, before, after, options.watched(thread))
+        items = removal.dropped(thread, change, options.watched(thread))
         if items and not options.erase_removed:
-            held = removal.holders(thread, after)
-            items = [i for i in items if i.identity in held and i not in held[i.identity].values()]
-        superseded = options.erase_superseded
-        removal.erase_dropped(thread, at, items, after, parents or {}, superseded=superseded)
+            held = removal.holders(thread, change.after)
+            versions = ((i, held.get(thread.identity(i))) for i in items)
+            items = [item for item, now in versions if now and item not in now.values()]
+            thread.state.replaced.clear()
+        if items:
+            linking.ensure(thread, options)
+            spare, superseded = self.written_since(at), options.erase_superseded
+            removal.erase_dropped(thread, at, items, change.after, parents or {}, spare, superseded)
+
+    def written_since(self, at: Address) -> set[int]:
+        """Writes can arrive before their checkpoint, and may add a removed message again."""
+        thread, ahead = self.thread, self.run.ahead if self.run else {}
+        stored = (thread.gate.loads_typed((w.type, w.blob)) for w in thread.tx.writes_under(at))
+        refs = [write.ref for write in stored if isinstance(write, Written)]
+        later = (some for place, some in ahead.items() if place.ns == at.ns and place.id > at.id)
+        return fmt.numbers_in([*refs, *(ref for some in later for ref in some)])
 
     def catch_up(self, at: Address, channels: list[str]) -> None:
         """A channel's first RemoveMessage can arrive after the checkpoint that applied it."""
@@ -159,8 +178,8 @@ class Recorder:
         if latest and origin and saved and Address.parent_of(saved) == at:
             before = {name: origin.holdings().get(name, []) for name in channels}
             if manifest := fmt.manifest_of(latest):
-                parents = saved.metadata.get("parents")
-                self.erase(Address.of(latest.config), before, manifest.holdings(), parents)
+                change, parents = Change(before, manifest.holdings()), saved.metadata.get("parents")
+                self.erase(Address.of(latest.config), change, parents)
 
     def apply_command(self, at: Address, writes: Writes) -> None:
         """`Command(update=...)` changes the state at once, and may lead to no checkpoint."""
@@ -168,24 +187,22 @@ class Recorder:
         if not any(channel in watched for channel, _ in writes):
             return
         latest = thread.get(at.ns)
-        if (
-            not latest
-            or Address.of(latest.config) != at
-            or not (manifest := fmt.manifest_of(latest))
-        ):
+        manifest = latest and Address.of(latest.config) == at and fmt.manifest_of(latest)
+        if not latest or not manifest:
             return
-        before, after = manifest.holdings(), manifest.holdings()
+        change = Change(manifest.holdings(), manifest.holdings())
         for channel in {channel for channel, _ in writes}:
-            refs = [ref for name, ref in writes if name == channel]
-            held = before.get(channel, [])
-            before[channel] = held + [runs for ref in refs for runs in fmt.holes_of(ref)]
-            after[channel] = [removal.apply(thread, held, refs)]
-            items = thread.load(fmt.expand(*before[channel]))
+            refs, held = [ref for c, ref in writes if c == channel], change.before.get(channel, [])
+            change.written[channel] = [runs for ref in refs for runs in fmt.holes_of(ref)]
+            change.after[channel] = [removal.apply(thread, held, refs, change.has_seen)]
+            start = removal.apply(thread, held, [], change.has_seen)
+            items = thread.load(fmt.expand(start, *change.written[channel]))
             targets = {item.key for item in items if item.kind == REMOVAL and item.shape is None}
             if targets - {i.key for i in items if i.kind != REMOVAL} - {REMOVE_ALL_MESSAGES}:
                 return  # The reducer refuses an unknown id, so nothing is applied.
-        fence = thread.state.fence
-        # The checkpoint's own writes are these, and so are no sign of a message added again.
-        self.erase(at._replace(id=at.id + "+"), before, after, latest.metadata.get("parents"))
-        if thread.state.fence != fence:
-            thread.state.fence = max(fence, at.id)
+        self.erase(just_after(at), change, latest.metadata.get("parents"))
+
+
+def just_after(at: Address) -> Address:
+    """The place of a change that a checkpoint's own writes make: after it, and before the next."""
+    return at._replace(id=at.id + "+")

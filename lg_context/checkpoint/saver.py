@@ -27,15 +27,16 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
 )
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Database, T
 from lg_context.checkpoint.backends.memory import Memory
 from lg_context.checkpoint.backends.sqlite import AsyncSqlite, Sqlite
 from lg_context.checkpoint.codec.writer import refuse_transcript
-from lg_context.checkpoint.erasure.purge import Receipt
+from lg_context.checkpoint.erasure.receipt import Receipt
 from lg_context.checkpoint.operations import Operations
-from lg_context.checkpoint.recording import Options
-from lg_context.messages.redaction import check_text
+from lg_context.checkpoint.options import Options
+from lg_context.messages.matching import check_text
 
 P = ParamSpec("P")
 
@@ -130,9 +131,21 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
             raise ValueError(f"cache_bytes must be a number of bytes, not {cache_bytes!r}.")
         watched = ("messages", *listed("channels", channels))
         options = Options(watched, erase_removed, erase_superseded, keep_last, stock_format)
-        self.store = Operations(database_for(saver), saver.serde, options, cache_bytes)
-        self.saver = saver
-        super().__init__(serde=saver.serde)
+        self.store = Operations(database_for(saver), saver, options, cache_bytes)
+
+    @property
+    def saver(self) -> BaseCheckpointSaver[Any]:
+        """The saver that is wrapped."""
+        return self.store.saver
+
+    @property
+    def serde(self) -> SerializerProtocol:
+        """The wrapped saver's serializer. Setting either sets both."""
+        return self.saver.serde
+
+    @serde.setter
+    def serde(self, serde: SerializerProtocol) -> None:
+        self.saver.serde = serde
 
     @operation
     def purge(
@@ -149,8 +162,11 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         Raises:
             SummarizedError: A `persist=True` summary replaced one of the messages, and
                 `drop_summaries` does not agree to lose it.
+            UnloadableError: The application's classes would refuse the redacted state.
             IncompleteErasureError: The text may be left in the files for now.
         """
+        if thread_id is None:
+            raise TypeError("thread_id is None. Pass the id of the thread to purge.")
         if (message_ids is None) == (text is None):
             raise TypeError("Pass either message_ids or text.")
         ids = listed("message_ids", () if message_ids is None else message_ids)
@@ -200,8 +216,9 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     @operation
     def setup(self) -> None:
-        """Create the tables. The first use does this by itself."""
-        self.store.setup()
+        """Create the tables and run the saver's migrations. A first use creates them too."""
+        self.store.database.setup(asked=True)
+        self.store.prepare()
 
     @operation
     def link(self, thread_id: str, address: str) -> None:
@@ -210,7 +227,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     @operation
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self.store.get_tuple(Address.of(config))
+        return self.store.get_tuple(config)
 
     @operation
     def put(
@@ -230,7 +247,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        self.store.put_writes(Address.of(config), writes, task_id, task_path)
+        self.store.put_writes(config, writes, task_id, task_path)
 
     @operation
     def get_delta_channel_history(
@@ -288,7 +305,21 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         return self.saver.get_next_version(current, channel)
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> "PurgingCheckpointer":
-        twin = copy.copy(self)
-        twin.serde = super().with_allowlist(extra_allowlist).serde
-        twin.store = self.store.with_serde(twin.serde)
-        return self if twin.serde is self.serde else twin
+        saver = self.saver.with_allowlist(extra_allowlist)
+        return self if saver is self.saver else self._around(saver)
+
+    def _around(self, saver: BaseCheckpointSaver[Any]) -> "PurgingCheckpointer":
+        """A twin on the same database, with a saver and so a serializer of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), store=copy.copy(self.store))
+        twin.store.saver = saver
+        return twin
+
+    def __copy__(self) -> "PurgingCheckpointer":
+        return self._around(copy.copy(self.saver))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PurgingCheckpointer":
+        twin, saver = object.__new__(type(self)), copy.deepcopy(self.saver, memo)
+        store = Operations(database_for(saver), saver, self.store.options, self.store.caches.limit)
+        vars(twin).update(vars(self), store=store)
+        return twin

@@ -1,13 +1,18 @@
 """Reading and writing checkpoints, as plain blocking code: a transaction each, and its cleanup."""
 
-import copy
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    Checkpoint,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Database, Transaction
@@ -16,61 +21,69 @@ from lg_context.checkpoint.codec.references import NULL_TASK_ID, Gate
 from lg_context.checkpoint.codec.writer import refuse_transcript
 from lg_context.checkpoint.erasure import cleanup
 from lg_context.checkpoint.erasure.cleanup import Cleanup, IncompleteErasureError
+from lg_context.checkpoint.erasure.runs import Runs
 from lg_context.checkpoint.history import migration, retention
-from lg_context.checkpoint.items import Caches, remember
-from lg_context.checkpoint.recording import Options, Recorder
+from lg_context.checkpoint.items import Caches
+from lg_context.checkpoint.options import Options
+from lg_context.checkpoint.recording import Recorder
 from lg_context.checkpoint.thread import Thread
+from lg_context.upstream.config import runtime_of
 
 
 class Store:
     def __init__(
-        self, database: Database, serde: SerializerProtocol, options: Options, cache_bytes: int
+        self,
+        database: Database,
+        saver: BaseCheckpointSaver[Any],
+        options: Options,
+        cache_bytes: int,
     ) -> None:
-        self.database, self.serde, self.options = database, serde, options
-        self.caches = Caches(cache_bytes)
-        self.cleanup = Cleanup(database)
+        self.database, self.saver, self.options = database, saver, options
+        self.caches, self.cached_with = Caches(cache_bytes), saver.serde
+        self.cleanup, self.runs = Cleanup(database), Runs()
         self.locks = [threading.Lock() for _ in range(256)]
-        self.ready = threading.Event()
-        self.purged: dict[str, set[str]] = {}
-        """Texts that a run in flight may write again. They are let go once it has moved on."""
 
-    def with_serde(self, serde: SerializerProtocol) -> Self:
-        twin = copy.copy(self)
-        twin.serde, twin.caches = serde, Caches(self.caches.limit)
-        return twin
+    @property
+    def serde(self) -> SerializerProtocol:
+        """The saver's serializer, which an application may replace at any time."""
+        if (serde := self.saver.serde) is not self.cached_with:
+            self.caches, self.cached_with = Caches(self.caches.limit), serde
+        return serde
 
     # Transactions
 
-    def setup(self) -> None:
-        if not self.ready.is_set():
-            self.database.setup()
-            self.ready.set()
+    def prepare(self) -> None:
+        if not self.database.is_ready:
+            self.database.setup(asked=False)
         self.cleanup.catch_up()
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Transaction]:
-        self.setup()
+        self.prepare()
         with self.database.transaction(write=write) as tx:
             tx.saver.serde = Gate(self.serde)
             yield tx
 
     @contextmanager
     def open(self, thread_id: str, *, write: bool = False) -> Iterator[Thread]:
-        self.setup()
+        self.prepare()
+        serde = self.serde
         with self.locks[hash(thread_id) % len(self.locks)]:
             cache = self.caches.take(thread_id)  # If the transaction fails, it is not put back.
             with self.database.transaction(write=write) as tx:
-                thread = Thread(tx, thread_id, self.serde, cache)
+                thread = Thread(tx, thread_id, serde, cache)
                 erased_elsewhere = cache is not None and (
                     not thread.stored or cache.erasures != thread.state.erasures
                 )
                 yield thread
                 if write:
                     thread.save()
+                    self.cleanup.last_write = time.monotonic()
                     if thread.erased is not None:
                         thread.tasks = cleanup.schedule(thread)
             if not thread.deleted and (write or thread.stored):
                 thread.cache.erasures = thread.state.erasures
+                thread.cache.last_write = next(reversed(thread.state.writers.items()), ("", 0))
                 self.caches.give(thread_id, thread.cache)
         if erased_elsewhere or thread.erased is not None:
             cleanup.tell_listeners(thread_id)
@@ -93,10 +106,13 @@ class Store:
 
     # Reading
 
-    def get_tuple(self, at: Address) -> CheckpointTuple | None:
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        at = Address.of(config)
         with self.open(at.thread_id) as thread:
             saved = thread.get(at.ns, at.id)
-            return saved and reader.read(thread, saved)
+            tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
+            self.runs.note_read(config, thread.state.erasures, tasks)
+            return saved and reader.read(thread, saved, for_run=runtime_of(config) is not None)
 
     def find(self, config: Any, filter: Any, before: Any, limit: int | None) -> list[Address]:
         if config:
@@ -116,14 +132,9 @@ class Store:
     # Writing
 
     @contextmanager
-    def recording(self, thread_id: str) -> Iterator[Recorder]:
-        with self.open(thread_id, write=True) as thread:
-            texts = self.purged.pop(thread_id, set())
-            try:
-                yield Recorder(thread, self.options, texts)
-            finally:
-                if texts and thread.state.purged_at:
-                    remember(self.purged, thread_id, texts, 1000)
+    def recording(self, config: RunnableConfig) -> Iterator[Recorder]:
+        with self.open(thread_id := Address.of(config).thread_id, write=True) as thread:
+            yield Recorder(thread, self.options, self.runs.of(config))
         if thread.erased is not None:
             self.cleanup.holders(thread.tasks, thread.erased)
             try:
@@ -136,10 +147,15 @@ class Store:
     ) -> RunnableConfig:
         under, options = Address.of(config), self.options
         config = {**config, "configurable": config["configurable"] | under.config["configurable"]}
-        with self.recording(under.thread_id) as recorder:
+        with self.recording(config) as recorder:
             thread = recorder.thread
             if self.stays_stock(thread) and not migration.put_may_erase(
-                thread, options, under, checkpoint, metadata
+                thread,
+                options,
+                recorder.guard(checkpoint["id"], under.id),
+                under,
+                checkpoint,
+                metadata,
             ):
                 for value in checkpoint["channel_values"].values():
                     refuse_transcript(value)
@@ -154,11 +170,14 @@ class Store:
                         retention.prune(thread, options.keep_last, thorough=False)
         return under._replace(id=checkpoint["id"]).config
 
-    def put_writes(self, at: Address, writes: Any, task_id: str, task_path: str) -> None:
-        with self.recording(at.thread_id) as recorder:
+    def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, task_path: str) -> None:
+        at = Address.of(config)
+        with self.recording(config) as recorder:
             thread, null = recorder.thread, task_id == NULL_TASK_ID
+            if recorder.run:
+                recorder.run.tasks.add(task_id)
             if self.stays_stock(thread) and not migration.writes_may_erase(
-                thread, self.options, at, writes, null
+                thread, self.options, recorder.guard(at.id), writes, null
             ):
                 thread.tx.saver.put_writes(at.config, writes, task_id, task_path)
             else:

@@ -1,9 +1,8 @@
 """One thread inside one transaction: its record, its items and its checkpoints."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
@@ -13,34 +12,24 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Transaction, batches
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import Envelope, Gate, Manifest, Ref, Runs, damaged
-from lg_context.checkpoint.codec.verbatim import verbatim
-from lg_context.checkpoint.items import MESSAGES, Cache, Item, Listing, remember
+from lg_context.checkpoint.codec.messages import gist
+from lg_context.checkpoint.codec.references import (
+    Envelope,
+    Gate,
+    Holdings,
+    Manifest,
+    Ref,
+    Runs,
+    damaged,
+)
+from lg_context.checkpoint.codec.verbatim import Verbatim, verbatim
+from lg_context.checkpoint.items import MESSAGES, PACKED, Cache, Item, Listing, remember
+from lg_context.checkpoint.record import ThreadRecord
 
+History = dict[Address, tuple[CheckpointTuple, Manifest]]
 
-@dataclass
-class State:
-    """A thread's row in `lg_context_threads`. It holds ids and names, never text."""
-
-    version: int = fmt.VERSION
-    epoch: str = field(default_factory=lambda: uuid4().hex)
-    """Changes whenever an item does, which tells other processes to drop their caches."""
-    erasures: int = 0
-    counts: list[int] = field(default_factory=lambda: [0] * fmt.LANES)
-    converted: bool = False
-    """Whether none of the thread's rows is in the stock format."""
-    watched: list[str] = field(default_factory=list)
-    """The channels that have received a RemoveMessage."""
-    holders: list[str] = field(default_factory=list)
-    held: list[str | int] = field(default_factory=list)
-    """Messages that were removed while another channel held them."""
-    undecided: list[Any] = field(default_factory=list)
-    """What subgraphs dropped before their parents' checkpoints had arrived."""
-    fence: str = ""
-    """What is written under an older checkpoint than this may predate an erasure."""
-    purged_at: str | None = None
-    """Set from a purge until a run shows that it has read the thread since."""
-    redacted_lengths: list[int] = field(default_factory=list)
+WRITERS = 8
+"""With more workers than this taking turns on a thread, each reads it afresh."""
 
 
 class Thread:
@@ -50,17 +39,22 @@ class Thread:
         self.tx, self.id = tx, id
         self.use(serde)
         self.stored = tx.state(id)
-        fields = json.loads(self.stored) if self.stored else {}
-        fmt.check_version(fields.get("version", fmt.VERSION))
-        self.state = State(**fields)
-        epoch = self.state.epoch
-        self.cache = cache if cache and cache.epoch == epoch else Cache(epoch)
+        self.state = ThreadRecord.parse(self.stored)
+        self.cache = cache if cache and self.agrees_with(cache) else Cache(self.state.epoch)
+        self.size = sum(self.state.counts)
+        self.erasure = self.state.erasures + 1
+        """The number that this transaction has, if it erases anything."""
         self.erased: set[str] | None = None
         """Once this transaction has erased anything, the ids of the messages among it."""
         self.rewritten = False
         """Whether it changed rows of the saver's that may have held text."""
         self.deleted = False
         self.tasks: list[Any] = []
+
+    def agrees_with(self, cache: Cache) -> bool:
+        """A restored database gives out item numbers again, so it must have the last write seen."""
+        writer, size = cache.last_write
+        return cache.epoch == self.state.epoch and self.state.writers.get(writer, 0) >= size
 
     def use(self, serde: SerializerProtocol) -> None:
         self.serde = serde
@@ -71,14 +65,16 @@ class Thread:
         """Work on stored values without needing, or losing, the classes that they were made of."""
         serde = self.serde
         self.use(verbatim(serde))
-        self.cache = Cache(self.state.epoch)
+        self.cache = Cache(self.state.epoch, copies=self.cache.copies)
         yield
         self.use(serde)
-        self.cache = Cache(self.state.epoch)
+        self.cache = Cache(self.state.epoch, copies=self.cache.copies)
 
     def save(self) -> None:
         self.state.erasures += self.erased is not None
-        state = json.dumps(vars(self.state), separators=(",", ":"))
+        if (size := sum(self.state.counts)) != self.size:
+            remember(self.state.writers, self.cache.name, size, WRITERS)
+        state = self.state.dump()
         if state != self.stored and not self.deleted:
             self.tx.run(
                 "INSERT INTO lg_context_threads VALUES (?, ?) "
@@ -114,11 +110,24 @@ class Thread:
             self.get(ns, checkpoint_id)
         return self.cache.manifests.get((ns, checkpoint_id))
 
+    def held_at(self, ns: str, checkpoint_id: str) -> Holdings:
+        manifest = self.manifest(ns, checkpoint_id)
+        return manifest.holdings() if manifest else {}
+
     def history(self) -> Iterator[tuple[Address, CheckpointTuple]]:
         """All checkpoints, oldest first."""
         for address in reversed(self.tx.find(self.config)):
             if saved := self.get(address.ns, address.id):
                 yield address, saved
+
+    def survey(self) -> History:
+        """All converted checkpoints with their writes, read at once, oldest first."""
+        found = {
+            Address.of(saved.config): (saved, manifest)
+            for saved in self.tx.saver.list(self.config)
+            if (manifest := fmt.manifest_of(saved))
+        }
+        return dict(sorted(found.items(), key=lambda entry: entry[0].id))
 
     def put(self, config: RunnableConfig, manifest: Manifest, metadata: Any) -> None:
         envelope = Envelope(manifest)
@@ -127,13 +136,16 @@ class Thread:
 
     # Items
 
-    def dumps(self, value: Any) -> bytes:
+    def dumps(self, value: Any, kind: str = "") -> bytes:
+        if kind == PACKED:  # As bytes, so that the serializer makes none of its objects.
+            value = Verbatim(self.serde).pack(value)
         type_, data = self.serde.dumps_typed(value)
         return b"%s\0%s" % (type_.encode(), data)
 
-    def loads(self, body: bytes) -> Any:
+    def loads(self, body: bytes, kind: str = "") -> Any:
         type_, _, data = body.partition(b"\0")
-        return self.serde.loads_typed((type_.decode(), data))
+        value = self.serde.loads_typed((type_.decode(), data))
+        return Verbatim(self.serde).unpack(value) if kind == PACKED else value
 
     def select(self, where: str, params: Sequence[Any] = (), *, bodies: bool = False) -> list[Item]:
         found = self.tx.rows(
@@ -148,7 +160,7 @@ class Thread:
                 item = Item(number, kind, key, shape and json.loads(shape))
                 if bodies:
                     if body is not None:
-                        item.fill(body, self.loads(body))
+                        item.fill(body, self.loads(body, kind))
                     self.cache.add(item)
             items.append(item)
         return sorted(items, key=lambda item: item.number)
@@ -161,10 +173,21 @@ class Thread:
             i for marks, batch in batches(keys) for i in self.select(f"key IN ({marks})", batch)
         ]
 
-    def erased_keys(self) -> set[str]:
-        where = "thread_id = ? AND key IS NOT NULL AND shape IS NOT NULL"
-        found = self.tx.rows(f"SELECT key FROM lg_context_items WHERE {where}", [self.id])
-        return {row[0] for row in found}
+    def existing(self, numbers: Collection[int]) -> list[Item]:
+        """Those of these items that have not been deleted, loaded."""
+        return [
+            item
+            for marks, batch in batches(numbers)
+            for item in self.select(f"number IN ({marks})", batch, bodies=True)
+        ]
+
+    def live_messages(self) -> list[Item]:
+        return self.loaded(self.select("kind IN ('message', 'summary') AND shape IS NULL"))
+
+    def identity(self, item: Item) -> Hashable:
+        """What the versions of one message share in this thread."""
+        by_content = self.state.by_content and item.is_live_message
+        return gist(item.value) if by_content else item.identity
 
     def load(self, numbers: Sequence[int]) -> list[Item]:
         known = self.cache.items
@@ -206,7 +229,7 @@ class Thread:
         number = self.state.counts[lane] * fmt.LANES + lane
         item = Item(number, kind, key, None if body else shape or {})
         if body:
-            item.fill(body, self.loads(body))
+            item.fill(body, self.loads(body, kind))
         self.insert(item)
         self.cache.add(item)
         return item
@@ -235,8 +258,8 @@ class Thread:
         """Destroy an item's body, and give it another value, or the shape of an erased item."""
         self.delete([item])
         if shape is None:
-            body = self.dumps(value)
-            item.fill(body, self.loads(body))
+            body = self.dumps(value, item.kind)
+            item.fill(body, self.loads(body, item.kind))
         else:
             item.empty(shape)
         self.insert(item)

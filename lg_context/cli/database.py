@@ -21,7 +21,7 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer
+from lg_context.checkpoint import PurgingCheckpointer
 from lg_context.extras import require
 
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -70,7 +70,7 @@ def open_checkpointer(
             f"{plain(error)}. Name the application's serializer in LG_CONTEXT_SERDE, as "
             "module:name, or set LANGGRAPH_AES_KEY."
         ) from None
-    except (failure, IncompleteErasureError, ValueError, TypeError) as error:
+    except (failure, RuntimeError, PermissionError, ValueError, TypeError) as error:
         raise click.ClickException(plain(" ".join(str(error).split()))) from None
 
 
@@ -148,8 +148,9 @@ def find(database: str, text: str, thread_ids: tuple[str, ...], as_json: bool) -
     with open_checkpointer(database) as checkpointer:
         for thread_id in progress(chosen(checkpointer, thread_ids), "Searching"):
             found = vars(checkpointer.purge(thread_id, text=text, dry_run=True))
-            if any(found[name] for name in counts):
-                rows.append({name: found[name] for name in ("thread_id", *counts, "message_ids")})
+            if any(found[name] for name in (*counts, "remaining")):
+                shown = ("thread_id", *counts, "message_ids", "remaining")
+                rows.append({name: found[name] for name in shown})
     show_rows(rows, as_json, "No thread holds that text.")
 
 

@@ -31,11 +31,22 @@ def show(receipt: Receipt, cleared: server.Cleared | None, as_json: bool) -> Non
             f"records, {receipt.values} other values, the metadata of {receipt.metadata} "
             f"checkpoints and {receipt.cache_entries} cache entries."
         )
+        if receipt.reasoning:
+            click.echo(
+                f"The reasoning of {len(receipt.reasoning)} replies could hold it, and goes too."
+            )
+        if receipt.left_inside:
+            click.echo(f"{receipt.left_inside} matches inside longer words, ids or names are left.")
     if cleared:
         server.show(cleared, receipt.dry_run, as_json)
     if receipt.unreached:
         where = plain(", ".join(receipt.unreached))
         raise click.ClickException(f"Could not reach {where}. Run this again when it is back.")
+    if receipt.remaining:
+        raise click.ClickException(
+            "The text is part of an id, a name or an attached file, and remains in "
+            f"{plain(', '.join(receipt.remaining))}. Purge such a message with --id."
+        )
     if receipt.not_found:
         raise click.ClickException(f"No such message: {plain(', '.join(receipt.not_found))}.")
 

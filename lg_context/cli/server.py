@@ -4,6 +4,7 @@ They are each run's input, and the thread's latest values. Its API can edit neit
 deleted, and the thread is made to read its checkpoint again.
 """
 
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from lg_context.messages.redaction import Redactor
 
 PAGE = 100
 STAMP = "lg_context_purged_at"
+REFUSED = "Put its key in LANGGRAPH_API_KEY, or a bearer token in LG_CONTEXT_SERVER_TOKEN."
 OTHER_DATABASE = (
     "The server does not keep this thread's checkpoints in that database. Give the one that the "
     '"checkpointer" in its langgraph.json opens.'
@@ -65,6 +67,15 @@ def show(cleared: Cleared, dry_run: bool, as_json: bool) -> None:
         )
 
 
+def credentials() -> dict[str, Any]:
+    """Only what was set for this command. The SDK would send LangSmith's key to any URL."""
+    token = os.environ.get("LG_CONTEXT_SERVER_TOKEN", "").strip()
+    return {
+        "api_key": os.environ.get("LANGGRAPH_API_KEY", "").strip() or None,
+        "headers": {"Authorization": f"Bearer {token}"} if token else None,
+    }
+
+
 @contextmanager
 def connect(url: str | None, store: Operations, thread_id: str) -> Iterator["Server | None"]:
     """The server, once it is known to be fit for a purge. No error repeats the URL's password."""
@@ -72,14 +83,14 @@ def connect(url: str | None, store: Operations, thread_id: str) -> Iterator["Ser
         yield None
         return
     try:
-        with get_sync_client(url=url, timeout=(5, 120, 120, 5)) as client:
+        with get_sync_client(url=url, **credentials(), timeout=(5, 120, 120, 5)) as client:
             server = Server(client, store, thread_id)
             server.latest()
             yield server
     except httpx.HTTPStatusError as error:
         hints = {
-            401: "Put its key in LANGGRAPH_API_KEY.",
-            403: "Put its key in LANGGRAPH_API_KEY.",
+            401: REFUSED,
+            403: REFUSED,
             404: "Check that the URL is its API's, and that it has this thread.",
         }
         status = error.response.status_code

@@ -1,103 +1,209 @@
-"""Replacing a text wherever a value holds it, and leaving the value's structure alone."""
+"""Replacing a text in a value's prose and data, and leaving the value's structure alone."""
 
+import base64
+import binascii
 import json
 import re
-from collections.abc import Callable, Collection
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from lg_context.messages.fields import SPEAKERS, call_ids, field, is_message
-from lg_context.values import ATOMS, check_depth, parts, strings, with_parts
+from lg_context.messages.fields import SPEAKERS, is_call, is_message, type_of
+from lg_context.messages.matching import BACKSLASHES, PLACEHOLDER, Matcher, Span, is_distinctive
+from lg_context.values import check_depth, is_label, parts, strings, with_parts
 
-PLACEHOLDER = "[redacted]"
-MIN_BYTES = 4
-FIELD = re.compile("[a-z_]+")
-# Words that, standing alone, are a message's grammar and not what it says.
-GRAMMAR = SPEAKERS | set(
-    "content role type name args text tool_call tool_calls tool_call_id tool_use input arguments "  # noqa: SIM905
-    "image image_url file reasoning thinking success error status messages list sources "
-    "input_tokens output_tokens total_tokens lg_context_derived lg_context_replaces "
-    "__overwrite__".split()
+# The fields of a message, a content block or a tool call that providers and code match on.
+STRUCTURE = frozenset(
+    """type role id tool_call_id call_id tool_use_id item_id file_id toolUseId status phase index
+    mime_type media_type source_type format detail cache_control cachePoint signature
+    encrypted_content encrypted_index usage usage_metadata token_usage model model_name
+    model_provider finish_reason stop_reason lc_source lg_context lg_context_replaces""".split()  # noqa: SIM905
 )
-
-
-def check_text(text: str) -> None:
-    if not isinstance(text, str):
-        raise TypeError(f"text must be a string, not {type(text).__name__}.")
-    if len(text.strip().encode(errors="replace")) < MIN_BYTES:
-        raise ValueError(
-            f"Text of under {MIN_BYTES} bytes would match all over the thread. "
-            "Pass more of it, or pass message_ids."
-        )
-    if text in PLACEHOLDER:
-        raise ValueError(f"The text is part of {PLACEHOLDER}, which replaces it. Pass more of it.")
+# The fields that hold more such parts. What any other field holds is the user's data.
+NESTED = frozenset(
+    """content tool_calls invalid_tool_calls tool_call_chunks additional_kwargs response_metadata
+    function function_call extras value source image_url image document file input_audio audio
+    annotations citations""".split()  # noqa: SIM905
+)
+PAYLOADS = ("base64", "data", "file_data", "bytes", "url", "image_url")
+ATTACHMENT = re.compile(r"(?:input_)?(?:image(?:_url)?|file|document|audio|video|media)")
+FIELD_NAME = re.compile("[A-Za-z_]+")
+JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|-?\d[\d.eE+-]*|true|false|null')
 
 
 class Redactor:
-    """Replaces texts with a placeholder, also where they are escaped as in JSON or an error."""
+    """Gives a value with the texts replaced, or the same object if it held none of them.
 
-    def __init__(self, texts: Collection[str]) -> None:
-        self.texts = set(texts)
-        spellings = {
-            spelling
-            for text in texts
-            for quoted in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text))
-            for spelling in (text, quoted[1:-1])
-        }
-        self.pattern = re.compile("|".join(map(re.escape, sorted(spellings, key=len)[::-1])))
+    Args:
+        is_id: Whether a string is the id of a message, which other values may refer to.
+    """
 
-    def sub(self, text: str) -> str:
-        return self.pattern.sub(PLACEHOLDER, text)
+    def __init__(
+        self, texts: Collection[str], is_id: Callable[[str], bool] = lambda string: False
+    ) -> None:
+        self.matcher, self.is_id = Matcher(texts), is_id
+        self.distinctive = Matcher(list(filter(is_distinctive, self.matcher.texts)))
+        self.left = 0
+        """How many matches were left, inside longer words or as part of the structure."""
+        self.remains = 0
+        """How many of those are surely the text itself: in an id, a name or an attachment."""
+        self.lengths: set[int] = set()
+        """The lengths of what was replaced."""
 
-    def is_field(self, key: Any) -> bool:
-        """Redacting "mark" must not rename a key such as `is_marked`."""
-        return isinstance(key, str) and key not in self.texts and bool(FIELD.fullmatch(key))
+    def __call__(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            return self.string(value)
+        if isinstance(value, bytes | bytearray):
+            return self.binary(value)
+        if type(value) in (int, float):
+            return type(value)() if str(value) in self.matcher.texts else value
+        if is_label(value):
+            return self.spare(value)
+        check_depth(depth)
+        if is_message(value) or is_call(value) or type(value).__name__ == "Interrupt":
+            return self.envelope(value, depth)
+        inner = dict(parts(value))
+        if isinstance(value, list | tuple) and len(value) == 2 and _is_speaker(value[0]):
+            inner.pop(next(iter(inner)))  # The role in ("user", "Hello").
+        return self.edited(value, {key: self(part, depth + 1) for key, part in inner.items()})
 
-    def __call__(self, value: Any, is_id: Callable[[str], bool] = lambda text: False) -> Any:
-        """`value` redacted: the same object if it held none of the texts."""
+    def cautious(self, value: Any) -> Any:
+        """Redact only distinctive texts, from a value whose words and numbers are all structure."""
+        return Redactor(self.distinctive.texts, self.is_id)(value)
 
-        def redact(part: Any, ids: Collection[Any], depth: int) -> Any:
-            if isinstance(part, str):
-                changed = self.sub(part)
-                keep = changed == part or part in GRAMMAR or part in ids or is_id(part)
-                return part if keep else changed
-            if isinstance(part, bytes | bytearray):
-                text = part.decode(errors="surrogateescape")
-                changed = self.sub(text)
-                return part if changed == text else changed.encode(errors="surrogateescape")
-            if type(part) in ATOMS:
-                return (
-                    type(part)() if type(part) in (int, float) and str(part) in self.texts else part
-                )
-            check_depth(depth)
-            ids = [*ids, *own_ids(part)]
-            changes = {}
-            for key, inner in parts(part).items():
-                if (new := redact(inner, ids, depth + 1)) is not inner:
-                    changes[key] = new
-            part = with_parts(part, changes)
-            if isinstance(part, dict):
-                return with_keys(
-                    part, [k if self.is_field(k) else redact(k, ids, depth + 1) for k in part]
-                )
-            return part
+    def envelope(self, value: Any, depth: int) -> Any:
+        """Redact a message or one of its parts, whose fields are known by name."""
+        if isinstance(value, list):
+            return self.edited(value, dict(enumerate(self.block(v, depth + 1) for v in value)))
+        if isinstance(value, str) or not (fields := parts(value)):
+            return self(value, depth)
+        check_depth(depth)
+        new = {}
+        for key, part in fields.items():
+            if key in STRUCTURE or (key == "name" and _names_a_tool(value)):
+                self.spare(part)
+            elif key == "name" and is_message(value):
+                # Providers take only letters and digits here, and so no placeholder.
+                new[key] = part if self(part) is part else None
+            elif key in PAYLOADS and (data := _decoded(key, part, fields)) is not None:
+                self.attachment(data)
+            elif key in NESTED and not (key == "value" and fields.get("type") != "non_standard"):
+                new[key] = self.envelope(part, depth + 1)
+            else:
+                new[key] = self(part, depth + 1)
+        return self.edited(value, new)
 
-        return redact(value, (), 0)
+    def block(self, block: Any, depth: int) -> Any:
+        """An attachment whose URL is redacted goes whole, as no provider could fetch it."""
+        new = self.envelope(block, depth)
+        if new is not block and ATTACHMENT.fullmatch(str(parts(block).get("type"))):
+            urls = {text for text in strings(block) if re.match(r"\w+://\S+$", text)}
+            if urls.difference(strings(new)):
+                return {"type": "text", "text": PLACEHOLDER}
+        return new
+
+    def edited(self, value: Any, new: dict[Any, Any]) -> Any:
+        old = parts(value)
+        value = with_parts(value, {key: part for key, part in new.items() if part is not old[key]})
+        return _with_keys(value, list(map(self.key, value))) if isinstance(value, dict) else value
+
+    def key(self, key: Any) -> Any:
+        return self.spare(key) if self.is_field_name(key) or type(key) is not str else self(key)
+
+    def is_field_name(self, key: Any) -> bool:
+        """A key such as "mark" names a field, while "Mark" or an address is data."""
+        is_word = isinstance(key, str) and FIELD_NAME.fullmatch(key)
+        return bool(is_word) and not (key[0].isupper() and key in self.matcher.texts)
+
+    def spare(self, value: Any) -> Any:
+        for string in strings(value):
+            found = self.matcher.find(string)
+            self.left += len(found.spans) + found.inside
+            self.remains += bool(found.spans) and self.distinctive.holds(string)
+        return value
+
+    def string(self, string: str) -> str:
+        found = self.matcher.find(string)
+        if found.spans and self.is_id(string):
+            return str(self.spare(string))
+        self.left += found.inside
+        pieces, position = list[str](), 0
+        for (start, end), replacement in self.edits(string, found.spans) if found.spans else ():
+            if start >= position:
+                pieces += string[position:start], replacement
+                position = end
+                self.lengths.add(end - start)
+        return "".join(pieces) + string[position:] if pieces else string
+
+    def edits(self, string: str, spans: list[Span]) -> Iterator[tuple[Span, str]]:
+        """What to put where. A string of JSON, such as a call's arguments, stays valid JSON."""
+        tokens = list(JSON_TOKEN.finditer(string)) if _is_json(string) else []
+        starts = [token.start() for token in tokens]
+        escaped = {m.start() + 1 for m in BACKSLASHES.pattern.finditer(string)} if tokens else ()
+        for start, end in spans:
+            token = tokens[bisect_right(starts, start) - 1] if tokens else None
+            if token is None or not token.start() <= start < end <= token.end():
+                yield (start, end), PLACEHOLDER
+            elif not token[1]:
+                yield token.span(), token[0] if token[0].isalpha() else "0"
+            elif start in escaped or (token[2] and self.is_field_name(token[1][1:-1])):
+                self.left += 1
+            else:
+                yield (start, end), PLACEHOLDER
+
+    def binary(self, data: bytes | bytearray) -> bytes | bytearray:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            self.attachment(data)
+            return data
+        return data if (new := self.string(text)) is text else type(data)(new.encode())
+
+    def attachment(self, data: bytes | bytearray) -> None:
+        """An edit would corrupt a file, so the receipt says when one holds the text."""
+        try:
+            holds = self.matcher.holds(data.decode())
+        except UnicodeDecodeError:
+            holds = any(text.encode() in data for text in self.distinctive.texts)
+        self.left += holds
+        self.remains += holds
 
 
-def own_ids(value: Any) -> list[Any]:
-    """The ids by which a message, a tool call or an interrupt is matched with others."""
+def _is_speaker(value: Any) -> bool:
+    return isinstance(value, str) and value in SPEAKERS
+
+
+def _names_a_tool(value: Any) -> bool:
     if is_message(value):
-        return [field(value, "id"), field(value, "tool_call_id"), *call_ids(value)]
-    if type(value).__name__ == "Interrupt" or is_tool_call(value):
-        return [field(value, "id")]
-    return []
+        return type_of(value) in ("tool", "function")
+    return not parts(value).keys().isdisjoint(("args", "arguments", "input", "call_id"))
 
 
-def is_tool_call(value: Any) -> bool:
-    return isinstance(value, dict) and {"name", "args", "id"} <= value.keys()
+def _decoded(key: str, payload: Any, fields: Collection[str]) -> bytes | None:
+    """The file in this field of a content block, if the field holds one in base64."""
+    if not isinstance(payload, str):
+        return None
+    header, is_url, encoded = payload.partition(";base64,")
+    if not (is_url and header.startswith("data:")):
+        typed = not {"mime_type", "media_type", "source_type", "format"}.isdisjoint(fields)
+        plain = parts(fields).get("source_type", parts(fields).get("type")) == "text"
+        if key != "base64" and (key.endswith("url") or plain or not typed):
+            return None
+        encoded = payload
+    try:
+        return base64.b64decode("".join(encoded.split()), validate=True)
+    except (binascii.Error, ValueError):
+        return None
 
 
-def with_keys(mapping: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
+def _is_json(string: str) -> bool:
+    try:
+        return string.lstrip()[:1] in ("{", "[") and json.loads(string) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _with_keys(mapping: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
     if all(new is old for new, old in zip(keys, mapping, strict=True)):
         return mapping
     renamed: dict[Any, Any] = {}
@@ -108,21 +214,29 @@ def with_keys(mapping: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
     return renamed
 
 
-def recover(redacted: Any, original: Any, lengths: Collection[int]) -> str | None:
-    """The text whose redaction turns a string of `original` into one of `redacted`.
+def recover(redacted: Any, original: Any, lengths: Collection[int]) -> set[str]:
+    """The texts whose redaction turns the strings of `original` into those of `redacted`.
 
     A purge stores nothing of its text but the length. This is how another process, whose run
     still holds the original, finds out what it must not write again.
     """
+    texts: set[str] = set()
     for after, before in zip(strings(redacted), strings(original), strict=False):
-        start = after.find(PLACEHOLDER)
-        while start >= 0 and before[start:].startswith(PLACEHOLDER):
-            start = after.find(PLACEHOLDER, start + 1)
-        for length in lengths if start >= 0 else ():
-            text = before[start : start + length]
-            follows = after[start + len(PLACEHOLDER) :].partition(PLACEHOLDER)[0]
-            rest = before[start + length :]
-            fits = rest.startswith(follows) if after.count(PLACEHOLDER) > 1 else rest == follows
-            if len(text) == length and before[:start] == after[:start] and fits:
-                return text
-    return None
+        if PLACEHOLDER in after and after != before:
+            texts |= _gaps(after.split(PLACEHOLDER), before, lengths) - {PLACEHOLDER}
+    return texts
+
+
+def _gaps(pieces: list[str], whole: str, lengths: Collection[int]) -> set[str]:
+    """What `whole` has between these pieces, if it is made of them and gaps of these lengths."""
+    gaps, at = set(), len(pieces[0])
+    for number, piece in enumerate(pieces[1:], 2):
+        sizes = [len(PLACEHOLDER)] if whole.startswith(PLACEHOLDER, at) else sorted(lengths)
+        if number == len(pieces):
+            sizes = [size for size in sizes if at + size + len(piece) == len(whole)]
+        size = next((size for size in sizes if whole.startswith(piece, at + size)), None)
+        if size is None:
+            return set()
+        gaps.add(whole[at : at + size])
+        at += size + len(piece)
+    return gaps if whole.startswith(pieces[0]) else set()

@@ -17,6 +17,7 @@ from lg_context.cache.settings import describe
 from lg_context.flow import Flow, blocking, call
 from lg_context.models import Model, load_model
 from lg_context.nodes.base import Node, Update, as_mapping, report
+from lg_context.upstream.config import checkpointer_of
 
 _RUNNING_TURNS = 4096
 _LONG_THREAD = 500
@@ -134,7 +135,7 @@ def _thread_id(config: RunnableConfig) -> str | None:
 
 
 def _link(cache: ResponseCache, config: RunnableConfig) -> Flow[None]:
-    checkpointer = config.get("configurable", {}).get("__pregel_checkpointer")
+    checkpointer = checkpointer_of(config)
     # Not `isinstance(..., Linker)`: LangGraph's server wraps it, and forwards by `__getattr__`.
     if hasattr(checkpointer, "alink") and (thread_id := _thread_id(config)) is not None:
         yield call(checkpointer, "link", thread_id, cache.address)

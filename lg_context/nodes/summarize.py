@@ -7,13 +7,14 @@ from lg_context.flow import Flow, call
 from lg_context.models import Model, load_model, setting
 from lg_context.nodes.editor import Editor, parents
 from lg_context.nodes.summarizer import SMALLEST_CHUNK, Summarizer
-from lg_context.provenance import Derived, derive
+from lg_context.provenance import OURS, Derived, derive
+from lg_context.upstream.config import checkpointer_of
 from lg_context.window import cuts, ledger, summary
 from lg_context.window.budget import Budget
 from lg_context.window.extract import passages_of
 from lg_context.window.fit import shorten_oversized
 from lg_context.window.sizes import Size, Trigger, optional_number, parse_size, parse_trigger
-from lg_context.window.steps import OURS, Step
+from lg_context.window.steps import Step
 from lg_context.window.view import Window
 
 
@@ -127,7 +128,7 @@ def _check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> 
     namespaces, settings = parents(config), config.get("configurable", {})
     afresh = any(":" in namespace for namespace in namespaces) and not window.plan.get("shared")
     earlier = {window.messages[step.start].id for step in leaving if step.start < window.request}
-    if not (afresh and earlier and (saver := settings.get("__pregel_checkpointer"))):
+    if not (afresh and earlier and (saver := checkpointer_of(config))):
         return
     parent = {"thread_id": settings["thread_id"], "checkpoint_ns": "|".join(namespaces[:-1])}
     saved = yield call(saver, "get_tuple", {"configurable": parent})

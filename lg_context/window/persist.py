@@ -7,10 +7,10 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from lg_context.provenance import REPLACES, derive, replaced_by
+from lg_context.provenance import OURS, REPLACES, derive, replaced_by
 from lg_context.window.layout import LEDGER_HEADING, SUMMARY_HEADING
 from lg_context.window.plan import CHANNEL, Plan
-from lg_context.window.steps import OURS, is_filler
+from lg_context.window.steps import is_filler
 from lg_context.window.view import Window
 
 

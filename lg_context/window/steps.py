@@ -6,12 +6,11 @@ from typing import Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from lg_context.provenance import OURS, STAND_IN
 from lg_context.window.text import calls, role
 
 Kind = Literal["system", "history", "summary", "recall", "filler"]
 
-OURS = "lg_context"
-"""A key of `additional_kwargs` on each message that we wrote. Its value is a `Kind`."""
 CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
 
@@ -46,7 +45,7 @@ def answers(message: BaseMessage) -> Sequence[str]:
 
 def is_filler(message: BaseMessage) -> bool:
     """Whether it only holds a place: for the providers' rules, or for an erased message."""
-    if not message.content and str(message.id).startswith("erased:"):
+    if not message.content and str(message.id).startswith(STAND_IN):
         return message.type != "tool"
     return message.additional_kwargs.get(OURS) == "filler"
 
@@ -145,6 +144,6 @@ def joined(steps: list[Step]) -> list[Step]:
         if last or first != "system":
             last = first if len(step.shown) == 1 else role(step.shown[-1])
         end = step.end
-    if last == "ai":
+    if last in ("ai", ""):  # With no message at all, as when the only question was erased.
         out.append(written("filler", HumanMessage(CONTINUE)))
     return out

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 
 import pytest
@@ -92,6 +93,7 @@ class Backend:
         self.url = self.stack.enter_context(postgres_schema()) if self.kind == "postgres" else None
         if self.is_async:
             self.loop, self.astack = asyncio.new_event_loop(), AsyncExitStack()
+            self.loop.set_default_executor(self.stack.enter_context(ThreadPoolExecutor(64)))
             runner = threading.Thread(target=self.loop.run_forever, daemon=True)
             runner.start()
             self.stack.callback(self.loop.close)

@@ -1,18 +1,23 @@
 """Crashes, other processes, readers, locks and a full disk never yield a false "erased"."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from benchmarks import durability
 from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer
+from lg_context.checkpoint.backends import sqlite as sqlite_backend
 from lg_context.checkpoint.erasure import cleanup
 from lg_context.checkpoint.erasure.cleanup import Cleanup
-from tests.checkpoint.backends import SECRET, THREAD, backend_fixture, chat, connect, say
+from tests.checkpoint.backends import SECRET, THREAD, backend_fixture, chat, connect, say, thread
 from tests.checkpoint.test_removal import KEPT, REMOVE, now, tell
 
+ROOT = Path(__file__).parents[2]
 files = backend_fixture(["sqlite-sync", "sqlite-async"])
 shared = backend_fixture(["sqlite-sync", "postgres-sync"])
 
@@ -59,7 +64,7 @@ def test_an_erasure_cut_short_completes_at_the_next_open(files, monkeypatch, wri
     tell(graph if written_by == "ours" else files.stock())
     checkpointer.setup()
     with monkeypatch.context() as crash:
-        crash.setattr(Cleanup, "files", lambda *args: 1 / 0)
+        crash.setattr(Cleanup, "files", lambda *args, **options: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             checkpointer.purge("t", text=SECRET)
     assert files.holds()
@@ -95,6 +100,60 @@ def test_erasing_rewrites_neither_the_database_nor_the_threads_checkpoints(sqlit
     ]
     assert changes
     assert all("lg_context_" in sql for sql in changes)
+
+
+@pytest.fixture
+def large(files, monkeypatch):
+    """A stock database that counts as too large to rewrite in a turn, and its rewrites."""
+    monkeypatch.setattr(sqlite_backend, "QUICK_REWRITE_BYTES", 0)
+    monkeypatch.setattr(cleanup, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(cleanup, "LONGEST_WAIT_SECONDS", 600)
+    rewrites, rebuild = [], sqlite_backend.Sqlite.rebuild
+    monkeypatch.setattr(sqlite_backend.Sqlite, "rebuild", lambda d: rewrites.append(rebuild(d)))
+    for name in "abc":
+        tell(files.stock(), thread(name))
+    graph, checkpointer = files.open()
+    yield graph, checkpointer, rewrites
+    finish_rewriting(monkeypatch, files, checkpointer)
+
+
+def finish_rewriting(monkeypatch, files, checkpointer):
+    monkeypatch.setattr(cleanup, "QUIET_SECONDS", 0)
+    (checkpointer.target if files.is_async else checkpointer).store.cleanup.rewriter.join(30)
+
+
+def test_a_large_file_is_rewritten_after_the_turns_and_once_for_all(files, large, monkeypatch):
+    graph, checkpointer, rewrites = large
+    graph.update_state(thread("a"), REMOVE)
+    graph.update_state(thread("b"), REMOVE)
+    checkpointer.delete_thread("c")
+    assert not rewrites
+    assert SECRET not in repr(list(checkpointer.list(None)))
+    finish_rewriting(monkeypatch, files, checkpointer)
+    assert len(rewrites) == 1
+    files.assert_gone()
+
+
+def test_a_purge_waits_for_the_rewrite_of_a_large_file(files, large):
+    graph, checkpointer, rewrites = large
+    for name in "ab":
+        graph.update_state(thread(name), REMOVE)
+    assert checkpointer.purge("c", message_ids=["secret"]).complete
+    assert len(rewrites) == 1
+    files.assert_gone()
+
+
+def test_a_program_that_ends_first_finishes_the_rewrite(sqlite):
+    tell(sqlite.stock())
+    program = (
+        "import sys, lg_context.checkpoint.backends.sqlite as s; s.QUICK_REWRITE_BYTES = 0;"
+        "from tests.checkpoint.test_cleanup import *; cleanup.QUIET_SECONDS = 600;"
+        "chat().compile(PurgingCheckpointer(SqliteSaver(connect(sys.argv[1]))))"
+        ".update_state(THREAD, REMOVE)"
+    )
+    subprocess.run([sys.executable, "-c", program, sqlite.path], check=True, cwd=ROOT)
+    tasks = hold(sqlite, "").execute("SELECT kind FROM lg_context_tasks").fetchall()
+    assert (tasks, sqlite.holds()) == ([], False)
 
 
 def test_kills_lose_nothing_and_bring_nothing_back(shared):

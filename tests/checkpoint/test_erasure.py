@@ -109,8 +109,8 @@ def test_an_empty_short_or_ambiguous_purge_is_refused(sqlite, arguments):
 def test_messages_keep_their_place_when_a_key_above_them_is_redacted(sqlite):
     graph, checkpointer = sqlite.open(chat(reply, State))
     filed = [HumanMessage("filed", id="filed")]
-    graph.invoke(say("hi") | {"profile": {"mark": {"is_marked": filed}}}, THREAD)
-    checkpointer.purge("t", text="mark")
+    graph.invoke(say("hi") | {"profile": {"Mark": {"is_marked": filed}}}, THREAD)
+    checkpointer.purge("t", text="Mark")
     assert values(graph)["profile"] == {"[redacted]": {"is_marked": filed}}
 
 

@@ -20,7 +20,7 @@ from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.reader import Reader
 from lg_context.provenance import derive
 from tests.checkpoint.backends import THREAD, chat, connect, ids, reply, say, thread
-from tests.checkpoint.test_histories import EXAMPLES
+from tests.checkpoint.histories.test_histories import EXAMPLES
 from tests.checkpoint.test_removal import Delta, now
 
 seeded = settings(max_examples=EXAMPLES * 40, derandomize=True, deadline=None, database=None)
@@ -141,8 +141,8 @@ def test_a_huge_or_dangling_reference_is_refused(store, ref):
 @pytest.mark.parametrize(
     "change",
     [
-        "UPDATE checkpoints SET type = 'lg-context/2'",
-        'UPDATE lg_context_threads SET state = \'{"version": 2, "new": 1}\'',
+        "UPDATE checkpoints SET type = 'lg-context/3'",
+        'UPDATE lg_context_threads SET state = \'{"version": 3, "new": 1}\'',
     ],
 )
 def test_a_later_format_is_refused(sqlite, change):

@@ -230,11 +230,17 @@ def test_input_without_an_id_under_a_custom_reducer_is_erased(backend, given):
     "late", [SECRET, {"role": "user", "content": SECRET}, HumanMessage(SECRET, id="secret")]
 )
 def test_a_write_that_arrives_after_the_removal_is_erased_too(backend, late):
-    graph, checkpointer = backend.open()
-    tell(graph)
-    earlier = graph.get_state(THREAD).config
+    def name_it(left, right):
+        return add_messages(left, HumanMessage(right, id="secret") if right == SECRET else right)
+
+    class Custom(TypedDict):
+        messages: Annotated[list, name_it]
+
+    graph, checkpointer = backend.open(chat(reply, Custom))
+    graph.invoke({"messages": SECRET}, THREAD)
+    made_under = list(graph.get_state_history(THREAD))[-1].config
     graph.update_state(THREAD, REMOVE)
-    checkpointer.put_writes(earlier, [("messages", [late])], "slow task")
+    checkpointer.put_writes(made_under, [("messages", [late])], "slow task")
     backend.assert_gone()
 
 

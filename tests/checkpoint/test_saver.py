@@ -1,8 +1,11 @@
 """Wrapping savers, serializers, the cache in this process, and the event loop."""
 
 import asyncio
+import copy
+import multiprocessing
 import os
 import pickle
+from contextlib import closing
 from typing import Annotated, TypedDict
 
 import numpy
@@ -17,6 +20,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import MessagesState
+from langgraph.types import Command, interrupt
 
 from lg_context.checkpoint import PurgingCheckpointer
 from tests.checkpoint.backends import (
@@ -31,7 +35,7 @@ from tests.checkpoint.backends import (
     thread,
 )
 from tests.checkpoint.test_migration import Colour
-from tests.checkpoint.test_removal import KEPT, REMOVE, now, tell
+from tests.checkpoint.test_removal import KEPT, REMOVE, Delta, StrictDelta, now, tell
 
 
 class State(MessagesState):
@@ -282,3 +286,89 @@ def test_a_sync_postgres_pool_or_pipeline_works(how):
             tell(graph)
             graph.update_state(THREAD, REMOVE)
             assert now(graph) == KEPT
+
+
+@pytest.mark.parametrize("owner", ["checkpointer", "saver"])
+def test_a_serializer_that_is_set_later_is_used(sqlite, owner):
+    graph, checkpointer = sqlite.open()
+    graph.invoke(say("plain"), thread("earlier"))
+    (checkpointer if owner == "checkpointer" else checkpointer.saver).serde = Pickler()
+    tell(graph)
+    assert (sqlite.holds(), sqlite.holds(SECRET[::-1])) == (False, True)
+
+
+def test_a_deep_copy_of_a_checkpointer_in_memory_has_threads_of_its_own():
+    tell(graph := chat().compile(PurgingCheckpointer(InMemorySaver())))
+    twin = chat().compile(copy.deepcopy(graph).checkpointer)
+    twin.update_state(THREAD, REMOVE)
+    assert (now(twin), len(now(graph))) == (KEPT, 6)
+
+
+def test_an_old_message_changed_in_place_before_an_interrupt_is_stored(backend):
+    def edit(state):
+        state["messages"][0].content = "edited"
+
+    builder = (
+        chat(edit).add_node("ask", lambda state: interrupt("?") and {}).add_edge("node", "ask")
+    )
+    graph, _ = backend.open(builder)
+    graph.invoke({"messages": [str(n) for n in range(100)]}, THREAD, durability="sync")
+    assert graph.invoke(Command(resume=1), THREAD)["messages"][0].content == "edited"
+
+
+def test_a_worker_notices_that_the_database_went_back_in_time(sqlite):
+    (first, _), (second, _) = sqlite.open(), sqlite.open()
+    first.invoke(say("kept"), THREAD)
+    with closing(connect(sqlite.path)) as live, closing(connect(":memory:")) as backup:
+        live.backup(backup)
+        first.invoke(say("lost"), THREAD)
+        backup.backup(live)
+    second.invoke(say("new"), THREAD)
+    assert now(first) == ["kept", "re:kept", "new", "re:new"]
+
+
+def test_workers_that_take_turns_keep_their_caches(sqlite):
+    workers = [sqlite.open() for _ in range(2)]
+    caches = set()
+    for turn in range(6):
+        graph, checkpointer = workers[turn % 2]
+        graph.invoke(say(str(turn)), THREAD)
+        caches.add(checkpointer.store.caches.entries["t"].name)
+    assert len(caches) == 2
+
+
+def test_deleting_a_thread_in_memory_frees_it():
+    graph = chat().compile(checkpointer := PurgingCheckpointer(InMemorySaver()))
+    graph.invoke(say("x" * 2_000_000, "big"), THREAD)
+    checkpointer.delete_thread("t")
+    assert checkpointer.store.size() < 200_000
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_checkpointer_that_was_used_before_a_fork_works_in_the_child():
+    def turn():
+        asyncio.run(graph.ainvoke(say("hi"), THREAD))
+
+    graph = chat(answer).compile(PurgingCheckpointer(InMemorySaver()))
+    turn()
+    child = multiprocessing.get_context("fork").Process(target=turn, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+class Served(PurgingCheckpointer):
+    """As behind LangGraph Server, whose adapter rebuilds a DeltaChannel from `get_tuple`."""
+
+    get_delta_channel_history = BaseCheckpointSaver.get_delta_channel_history
+    aget_delta_channel_history = BaseCheckpointSaver.aget_delta_channel_history
+
+
+@pytest.mark.parametrize("state", [Delta, StrictDelta])
+def test_a_delta_channel_behind_the_server_keeps_no_stand_in(backend, state):
+    graph = backend.drive(chat(reply, state).compile(Served(backend.saver())))
+    tell(graph)
+    graph.update_state(THREAD, REMOVE)
+    graph.update_state(THREAD, {"messages": [RemoveMessage("re:after")]})
+    assert ids(graph.invoke(say("on"), THREAD)["messages"]) == [*KEPT[:-1], "on", "re:on"]

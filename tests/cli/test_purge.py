@@ -1,3 +1,6 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 
 from lg_context.provenance import REPLACES
@@ -50,3 +53,27 @@ def test_a_cache_that_cannot_be_reached_fails_the_command(sqlite):
     result = run(sqlite, "purge", "t", "--id", "secret")
     assert result.exit_code == 1
     assert "Could not reach unknown:cache" in result.output
+
+
+@pytest.mark.parametrize(
+    ("variable", "sent"),
+    [
+        ("LANGSMITH_API_KEY", [None, None]),
+        ("LANGGRAPH_API_KEY", ["key", None]),
+        ("LG_CONTEXT_SERVER_TOKEN", [None, "Bearer key"]),
+    ],
+)
+def test_a_server_gets_only_the_credentials_meant_for_it(sqlite, monkeypatch, variable, sent):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.extend(map(self.headers.get, ("x-api-key", "authorization")))
+            self.send_error(401)
+
+    tell(sqlite.open()[0])
+    monkeypatch.delenv("LANGGRAPH_API_KEY", raising=False)
+    monkeypatch.setenv(variable, "key")
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        seen, url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert "LG_CONTEXT_SERVER_TOKEN" in run(sqlite, "purge", "t", "--server", url).output
+    assert seen == sent

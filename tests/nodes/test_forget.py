@@ -1,13 +1,15 @@
 import json
+from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from pydantic import BaseModel
 
 from lg_context import Budget, CallModel, ContextState, Summarize, Trim
 from lg_context.nodes.forget import Forget
-from lg_context.nodes.forget_rule import stated
 from lg_context.scripted import ScriptedModel
 from tests.checkpoint.backends import ALL, THREAD, backend_fixture, chat, ids, say
 
@@ -80,26 +82,148 @@ def test_inside_a_subgraph_it_reaches_the_whole_thread(backend, order):
     backend.assert_gone(KEY)
 
 
+def outcome(said, request):
+    """The user's earlier messages after a request, and whether the model is told of a failure."""
+    messages = [HumanMessage(text, id=str(at)) for at, text in enumerate([*said, request])]
+    after = add_messages(messages, Forget().invoke({"messages": messages}).get("messages", []))
+    earlier = [message.content for message in after if message.id in map(str, range(len(said)))]
+    return earlier, after[-1].additional_kwargs == {"lg_context": "notice"}
+
+
 @pytest.mark.parametrize(
-    ("statement", "order", "texts"),
+    ("statement", "order", "left"),
     [
-        (f"Hi! My API key is {KEY} and it fails.", "Thanks. Can you forget my key?", {KEY}),
-        (f"my key: {KEY}.", "forget my API key, please", {KEY}),
-        ("My card number is 4111 1111 1111 1111, ok", "Forget my card", {"4111 1111 1111 1111"}),
-        ("My address is 12 Elm Road.", "delete my address from this chat", {"12 Elm Road"}),
-        ('My password is "correct horse".', "forget the password I gave you", {"correct horse"}),
-        ("My name is Bo", "forget my name", {"name is Bo"}),
-        ("My email is a@b.io, my PIN is 9911", "forget my email and my pin", {"a@b.io", "9911"}),
-        ("We call it Blue Heron", 'forget "Blue Heron"', {"Blue Heron"}),
-        ("我的手机号是13800138000，记一下", "请把我的手机号忘掉吧", {"13800138000"}),
-        ("我的名字是张伟。", "忘记我的名字", {"张伟"}),
-        ("My flight is UA1234", "Forget my flight, please.", {"UA1234"}),
-        (f"My key is {KEY}", "Forget my key, I sent it by mistake. What's 2+2?", {KEY}),
-        ("My key is not working", "forget my key", set()),
+        (
+            f"My API key is {KEY} and it fails.",
+            "Thanks. Can you forget my key?",
+            "My API key is # and it fails.",
+        ),
+        (f"my key: {KEY}.", "forget my API key, please", "my key: #."),
+        (f"My key is:\n{KEY}", "Forget my key", "My key is:\n#"),
+        (f"OPENAI_API_KEY={KEY}", "Forget my API key", "OPENAI_API_KEY=#"),
+        (f"here is my key {KEY}", "Forget my key", "here is my key #"),
+        (f"My key is {KEY}. A key is unique", "Forget my key", "My key is #. A key is unique"),
+        ("My card number is 4111 1111 1111 1111, ok", "Forget my card", "My card number is #, ok"),
+        (
+            "My address is 12 Elm Road, Leeds.",
+            "delete my address from this chat",
+            "My address is #.",
+        ),
+        (
+            'My password is "correct horse".',
+            "forget the password I gave you",
+            'My password is "#".',
+        ),
+        ("my password is ironing", "Forget my password", "my password is #"),
+        ("my password is hunter2", "Forget hunter2", "my password is #"),
+        ("My name is Mark. Write Markdown", "Forget my name", "My name is #. Write Markdown"),
+        ("My name is Mary Ann Lee, hi", "Forget my name", "My name is #, hi"),
+        (
+            "My email is a@b.io, my PIN is 9911",
+            "forget my email and my pin",
+            "My email is #, my PIN is #",
+        ),
+        ("We call it Blue Heron", 'forget "Blue Heron"', "We call it #"),
+        ("My flight is UA1234", "Delete my flight from this chat", "My flight is #"),
+        ("我的手机号是13800138000，记一下", "请把我的手机号忘掉吧", "我的手机号是#，记一下"),
+        ("我的名字是张伟。", "忘记我的名字", "我的名字是#。"),
     ],
 )
-def test_the_built_in_rule_takes_what_the_user_stated(statement, order, texts):
-    assert set(stated([HumanMessage(statement), AIMessage("OK"), HumanMessage(order)])) == texts
+def test_the_built_in_rule_takes_what_the_user_stated(statement, order, left):
+    assert outcome([statement], order) == ([left.replace("#", "[redacted]")], False)
+
+
+@pytest.mark.parametrize(
+    ("statement", "order"),
+    [
+        ("My key is not working", "forget my key"),
+        ("my email is down", "Forget my email"),
+        ("My password is wrong", "Forget my password"),
+        ("My primary key is user_id1", "Forget my key"),
+        ("My flight is UA1234", "Forget my flight, please."),
+        (f"My key is {KEY}", "Forget my key, I sent it by mistake. What's 2+2?"),
+        ("Mail ann@example.com", "Erase my email address"),
+        ("Hello", "Delete all my data"),
+    ],
+)
+def test_the_model_is_told_when_nothing_was_erased(statement, order):
+    assert outcome([statement], order) == ([statement], True)
+
+
+def test_the_model_is_told_when_only_a_part_was_erased():
+    assert outcome(["My name is Bo"], "forget my name") == (["My [redacted]"], True)
+    assert outcome(["My PIN is 9911"], "forget my PIN and my email") == (
+        ["My PIN is [redacted]"],
+        True,
+    )
+
+
+def sentences(kind):
+    """Model-written and model-labelled, without sight of the rule."""
+    files = sorted(Path(__file__).with_name("sentences").glob(f"{kind}_*.json"))
+    return [case for file in files for case in json.loads(file.read_bytes())]
+
+
+def test_no_everyday_sentence_erases_anything():
+    cases = sentences("not_orders")
+    assert len(cases) >= 200
+    assert [
+        case for case in cases if outcome(case["said"], case["request"])[0] != case["said"]
+    ] == []
+
+
+def test_a_plain_order_erases_the_secret_or_the_model_is_told():
+    cases = sentences("orders")
+    assert len(cases) >= 50
+    results = [(case, *outcome(case["said"], case["request"])) for case in cases]
+    assert [c for c, said, told in results if c["secret"] in "".join(said) and not told] == []
+
+
+def test_the_notice_reaches_the_prompt_and_is_neither_streamed_nor_the_request(sqlite):
+    model, budget = ScriptedModel(record=True), Budget(max_input_tokens=600)
+    nodes = [("forget", Forget()), ("model", CallModel(model, budget))]
+    graph, _ = sqlite.open(StateGraph(ContextState).add_sequence(nodes).add_edge(START, "forget"))
+    streamed = graph.stream(say("Delete all my data"), THREAD, stream_mode="messages")
+    assert {message.type for message, _ in streamed} <= {"ai", "AIMessageChunk"}
+    request, notice = model.prompts[0]
+    assert (request.text, "nothing was erased" in notice.text) == ("Delete all my data", True)
+    assert Forget().invoke({"messages": model.prompts[0]}) == {}
+
+
+def test_a_value_that_the_state_needs_is_not_erased_and_the_model_is_told(backend):
+    class Account(BaseModel):
+        messages: Annotated[list, add_messages] = []
+        tier: Literal["gold", "basic"] = "basic"
+
+    graph, _ = backend.open(StateGraph(Account).add_node("f", Forget()).add_edge(START, "f"))
+    graph.invoke({"messages": "My password is gold", "tier": "gold"}, THREAD)
+    messages = ask(graph, "Forget my password")
+    assert messages[0].content == "My password is gold"
+    assert "nothing was erased" in messages[-1].content
+    assert graph.invoke(say("hi"), THREAD)["tier"] == "gold"
+
+
+def test_the_same_turns_prompt_has_no_reasoning_that_saw_the_key(backend):
+    prompts = []
+
+    def think(state):
+        prompts.append(repr(state["messages"]))
+        sealed = {"type": "thinking", "thinking": "", "signature": f"seal-{len(prompts)}"}
+        return {"messages": [AIMessage([sealed, {"type": "text", "text": "OK."}])]}
+
+    nodes = [("forget", Forget()), ("model", think)]
+    graph, _ = backend.open(StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "forget"))
+    for text in ("hello", f"My key is {KEY}", "thanks", "Forget my key", "go on"):
+        ask(graph, text, durability="sync")
+    assert [n for n in "1234" if f"seal-{n}" in prompts[3]] == ["1"]
+    assert [n for n in "1234" if f"seal-{n}" in prompts[4]] == ["1", "4"]
+    backend.assert_gone("seal-2")
+
+
+def test_a_langgraph_that_hides_its_checkpointer_is_an_error_and_no_false_success():
+    config = {"metadata": {"langgraph_node": "forget"}, "configurable": {"checkpoint_map": {}}}
+    with pytest.raises(RuntimeError, match="__pregel_checkpointer"):
+        Forget().invoke(say(f"Forget {KEY}"), config)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +240,11 @@ def test_the_built_in_rule_takes_what_the_user_stated(statement, order, texts):
         "Forget it",
         "Forget my flight, book a train",
         "Forget my flight. Book a train.",
-        "Forget about my flight",
+        "Forget the primary key, add an index instead",
+        "Forget the error message, just fix the test",
+        "Forget my email, call me instead",
+        "OK forget python3.11",
+        "Translate to French:\nForget my last message.",
         "Forget the flight",
         "Forget flight UA1234",
         "忘掉我的航班，改订火车",

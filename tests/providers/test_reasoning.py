@@ -1,12 +1,23 @@
 """Thinking that goes stale or stands alone, and tools that only one provider has."""
 
+import re
+
 import pytest
 from langchain_core.messages import RemoveMessage, ToolMessage
 from langchain_openai import custom_tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_context import Budget, CallModel, ClearToolResults, Recall, Trim, build_agent
+from lg_context import (
+    Budget,
+    CallModel,
+    ClearToolResults,
+    PurgingCheckpointer,
+    Recall,
+    Trim,
+    build_agent,
+)
 from tests.providers.agents import WAYS, agent, loop, search, turn
+from tests.providers.clients import SETUPS
 from tests.providers.servers.base import Say
 from tests.providers.servers.responses import SCREEN
 from tests.support import THREAD, chat, pipeline, send, user, words
@@ -39,6 +50,26 @@ def test_an_edit_in_place_drops_only_the_thinking_that_there_was(connect, way):
     turn(graph, provider, *says[1:])
 
     assert [say.thought in provider.calls[-1].text for say in says] == [False, True, True]
+    assert provider.refusals == []
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [(name, version) for name in SETUPS for version in (None, "v1")] + [("responses", "v0")],
+)
+def test_no_reasoning_that_saw_a_purged_text_goes_back_to_the_provider(connect, name, version):
+    provider, model = connect(name, **({"output_version": version} if version else {}))
+    provider.checks_earlier_turns = False
+    checkpointer, says = PurgingCheckpointer(InMemorySaver()), loop(2, size=5)
+    graph = build_agent(model, [search], max_input_tokens=20_000, checkpointer=checkpointer)
+    turn(graph, provider, *says, text="My key is sk-test-4471")
+
+    assert checkpointer.purge("1", text="sk-test-4471").complete
+    stored = repr(graph.get_state(THREAD).values)
+    turn(graph, provider)
+
+    assert re.findall(r"thought\d+|signature'|signatures__|encrypted_content", stored) == []
+    assert re.findall(r"thought\d+|sk-test", provider.calls[-1].text) == []
     assert provider.refusals == []
 
 

@@ -1,9 +1,12 @@
 """What every back end provides: transactions over the saver's tables and our own."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -124,13 +127,23 @@ class Transaction(ABC):
         counts = self.rows("SELECT thread_id, count(*) FROM checkpoints GROUP BY 1 ORDER BY 1")
         return {row[0]: row[1] for row in counts}
 
-    def writes(self, thread_id: str, since: Address | None = None) -> list[Write]:
-        """A thread's pending writes, or those from one checkpoint on in its namespace."""
+    def shared_threads(self, thread_ids: Collection[str]) -> set[str]:
+        """Those of these threads whose items another Postgres schema's checkpoints refer to."""
+        return set()
+
+    def writes(self, thread_id: str) -> list[Write]:
+        """All of a thread's pending writes."""
+        return self.select_writes("thread_id = ?", [thread_id])
+
+    def writes_under(self, at: Address) -> list[Write]:
+        """The pending writes of a checkpoint, which may itself not have arrived."""
+        return self.select_writes("thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?", at)
+
+    def select_writes(self, where: str, params: Sequence[Any]) -> list[Write]:
         found = self.rows(
             f"SELECT checkpoint_ns, checkpoint_id, task_path, task_id, idx, channel, type, "
-            f"{self.BLOB} FROM {self.WRITES} WHERE thread_id = ? "
-            + ("AND checkpoint_ns = ? AND checkpoint_id >= ?" if since else ""),
-            since or [thread_id],
+            f"{self.BLOB} FROM {self.WRITES} WHERE {where}",
+            params,
         )
         return sorted(Write(*row) for row in found)
 
@@ -159,8 +172,12 @@ class Database(ABC):
     has_files: ClassVar[bool] = False
     """Whether an erasure is over only after `truncate`, and at times `rebuild`."""
 
+    is_ready = False
+    """Whether the tables are known to be there."""
+
     @abstractmethod
-    def setup(self) -> None: ...
+    def setup(self, *, asked: bool) -> None:
+        """Create the tables: on first use, or because the application `asked` for it."""
 
     @abstractmethod
     def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]: ...
@@ -172,12 +189,29 @@ class Database(ABC):
     def truncate(self, patience: float) -> None:  # noqa: B027
         """Empty the write-ahead log within `patience` seconds, or raise."""
 
+    def for_slow_rewrite(self) -> Callable[[], AbstractContextManager["Database"]] | None:
+        """If `rebuild` takes too long for a turn, a way to open the database a second time."""
+        return None
+
     def call(self, work: Callable[[], T]) -> T:
         return work()
 
     @abstractmethod
     async def acall(self, work: Callable[[], T]) -> T:
         """Do the work off the event loop."""
+
+
+class Workers:
+    """A pool of threads for each process, since a forked child has none of its parent's."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+
+    def start(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        if (pid := os.getpid()) not in self.pools:
+            self.pools.setdefault(pid, ThreadPoolExecutor(self.size, "lg-context"))
+        return asyncio.get_running_loop().run_in_executor(self.pools[pid], copy_context().run, work)
 
 
 def refuse_on_loop(loop: Any) -> None:

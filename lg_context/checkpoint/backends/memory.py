@@ -20,10 +20,18 @@ from lg_context.checkpoint.codec.references import CHANNEL
 class MemoryTransaction(SqliteTransaction):
     saver: InMemorySaver
     has_files = False
+    BODY = "body"
 
     def __init__(self, conn: sqlite3.Connection, saver: InMemorySaver) -> None:
         super().__init__(conn, saver)
         self.undo: list[tuple[dict[Any, Any], Any, Any]] = []
+
+    def keep(self, body: bytes) -> Any:
+        """With no file to leave copies in, a body stays in its row and is freed with it."""
+        return body
+
+    def wipe(self, where: str, params: Sequence[Any]) -> None:
+        pass
 
     def remember(self, table: dict[Any, Any], key: Any) -> None:
         self.undo.append((table, key, table.get(key)))
@@ -72,12 +80,14 @@ class MemoryTransaction(SqliteTransaction):
         counts = {id_: sum(map(len, ns.values())) for id_, ns in self.saver.storage.items()}
         return {id_: count for id_, count in sorted(counts.items()) if count}
 
-    def writes(self, thread_id: str, since: Address | None = None) -> list[Write]:
+    def writes(self, thread_id: str) -> list[Write]:
+        places = sorted(Address(*place) for place in self.saver.writes if place[0] == thread_id)
+        return [write for at in places for write in self.writes_under(at)]
+
+    def writes_under(self, at: Address) -> list[Write]:
         return sorted(
-            Write(ns, id_, path, task_id, idx, channel, *value)
-            for (owner, ns, id_), saved in self.saver.writes.items()
-            if owner == thread_id and (not since or (ns == since.ns and id_ >= since.id))
-            for (task_id, idx), (_, channel, value, path) in saved.items()
+            Write(at.ns, at.id, path, task_id, idx, channel, *value)
+            for (task_id, idx), (_, channel, value, path) in self.saver.writes.get(at, {}).items()
         )
 
     def set_writes(self, thread_id: str, writes: Sequence[Write]) -> None:
@@ -118,9 +128,16 @@ class Memory(Sqlite):
             vars(saver)[CHANNEL] = cls(saver)
         return cast(Memory, vars(saver)[CHANNEL])
 
-    def setup(self) -> None:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Memory":
+        twin = Memory(copy.deepcopy(self.bound, memo))
         with self.lock:
-            self.conn.executescript(SCHEMA.format(db="main", lock=""))
+            self.conn.backup(twin.conn)
+        return twin
+
+    def create_tables(self) -> None:
+        with self.lock:
+            pragmas = "PRAGMA auto_vacuum = FULL; PRAGMA secure_delete = ON;"
+            self.conn.executescript(pragmas + SCHEMA.format(db="main", lock=""))
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Transaction]:

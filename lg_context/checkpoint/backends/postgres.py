@@ -2,9 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager, nullcontext
-from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -13,24 +11,20 @@ from psycopg import AsyncConnection, Connection
 from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
-from lg_context.checkpoint.backends.base import Address, Database, T, Transaction, refuse_on_loop
+from lg_context.checkpoint.backends import postgres_schema as schema
+from lg_context.checkpoint.backends.base import (
+    Address,
+    Database,
+    T,
+    Transaction,
+    Workers,
+    refuse_on_loop,
+)
 from lg_context.checkpoint.codec.references import CHANNEL
 
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS lg_context_threads (thread_id TEXT PRIMARY KEY, state TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS lg_context_items (
-    thread_id TEXT NOT NULL, number BIGINT NOT NULL, kind TEXT NOT NULL, key TEXT, shape TEXT,
-    body BYTEA, PRIMARY KEY (thread_id, number));
-ALTER TABLE lg_context_items ALTER body SET STATISTICS 0;
-CREATE INDEX IF NOT EXISTS lg_context_keys
-    ON lg_context_items (thread_id, key) WHERE key IS NOT NULL;
-CREATE INDEX IF NOT EXISTS lg_context_derived
-    ON lg_context_items (thread_id, kind) WHERE kind IN ('derived', 'summary');
-CREATE TABLE IF NOT EXISTS lg_context_tasks (
-    kind TEXT, thread_id TEXT, token TEXT, address TEXT, PRIMARY KEY (kind, thread_id, token))
-"""
 TABLES = "lg_context_items, checkpoints, checkpoint_blobs, checkpoint_writes"
-SETUP_LOCK = int.from_bytes(b"lg-ctx")
+UNLIMITED_POOL_WORKERS = 32
+"""A NullConnectionPool has no size, and Postgres takes 100 connections by default."""
 
 Statements = list[tuple[str, Any, bool | None]]
 Send = Callable[[Statements], list[Any]]
@@ -80,10 +74,13 @@ class PostgresTransaction(Transaction):
     SIZE = f"SELECT sum(pg_total_relation_size(t)) FROM unnest('{{{TABLES}}}'::regclass[]) t"
     saver: BoundSaver
 
-    def __init__(self, cursor: Cursor, write: bool) -> None:
+    def __init__(self, cursor: Cursor, write: bool, has_tables: bool) -> None:
         self.cursor, self.write, self.saver = cursor, write, BoundSaver(cursor)
+        self.has_tables = has_tables
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        if not self.has_tables and "FROM lg_context_" in sql:
+            return []  # A stock database, read by someone who may not add our tables to it.
         return [tuple(row.values()) for row in self.cursor.execute(sql.replace("?", "%s"), params)]
 
     def run(self, sql: str, *params: Sequence[Any]) -> None:
@@ -93,9 +90,21 @@ class PostgresTransaction(Transaction):
         return self.saver._search_where(config, filter, before)
 
     def state(self, thread_id: str) -> str | None:
-        if self.write:
-            self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 1))", [thread_id])
-        return super().state(thread_id)
+        if not self.write:
+            return super().state(thread_id)
+        self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 1))", [thread_id])
+        own = "SELECT state FROM lg_context_threads WHERE thread_id = ?"
+        # The search path can change at any time, and must not pair the tables of two tenants.
+        found = self.rows(f"SELECT ({own}) AS state, {schema.ARE_TOGETHER} AS ok", [thread_id])
+        if not found or not found[0][1]:
+            raise RuntimeError(
+                "The checkpointer's tables are missing from the schema that holds `checkpoints`. "
+                "Call its setup() once on this search_path, with a role that may create tables."
+            )
+        return found[0][0]  # type: ignore[no-any-return]
+
+    def shared_threads(self, thread_ids: Collection[str]) -> set[str]:
+        return schema.threads_of_lodgers(self, thread_ids)
 
     def delete(self, addresses: Collection[Address]) -> None:
         super().delete(addresses)
@@ -111,7 +120,8 @@ class Postgres(Database):
     def __init__(self, saver: Any) -> None:
         self.owner = saver
         # Not the loop's own executor: a pool needs that one to look up its host.
-        self.workers = ThreadPoolExecutor(getattr(saver.conn, "max_size", 1), "lg-context")
+        self.workers = Workers(getattr(saver.conn, "max_size", 1) or UNLIMITED_POOL_WORKERS)
+        self.has_tables = True
 
     @contextmanager
     def connect(self) -> Iterator[tuple[Any, Send]]:
@@ -121,14 +131,11 @@ class Postgres(Database):
             conn = source if single else pooled
             yield conn, partial(send, conn)
 
-    def setup(self) -> None:
+    def setup(self, *, asked: bool) -> None:
         with self.transaction(write=True) as tx:
-            if tx.rows("SELECT to_regclass('lg_context_tasks')::text")[0][0] is None:
-                tx.run("SELECT pg_advisory_xact_lock(?)", [SETUP_LOCK])
-                tx.cursor.prepare = False
-                tx.saver.setup()
-                for statement in SCHEMA.split(";"):
-                    tx.run(statement, ())
+            tx.cursor.prepare, tx.has_tables = False, True
+            has_tables = schema.create(tx, len(BoundSaver.MIGRATIONS), asked=asked)
+        self.is_ready = self.has_tables = has_tables
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[PostgresTransaction]:
@@ -143,7 +150,7 @@ class Postgres(Database):
             begin = "BEGIN" if conn.autocommit else "SET TRANSACTION"
             cursor = Cursor(send).execute(f"{begin} ISOLATION LEVEL {level}")
             try:
-                yield PostgresTransaction(cursor, write)
+                yield PostgresTransaction(cursor, write, self.has_tables)
                 cursor.execute("COMMIT").fetchall()
             finally:
                 if not conn.closed and conn.info.transaction_status != TransactionStatus.IDLE:
@@ -153,11 +160,18 @@ class Postgres(Database):
         with self.connect() as (conn, send):
             if not conn.autocommit:
                 raise RuntimeError("VACUUM needs a Postgres connection with autocommit=True.")
+            files = f"SELECT pg_relation_filenode(t) FROM unnest('{{{TABLES}}}'::regclass[]) t"
+            before = send([(files, None, False)])
             send([(f"VACUUM (FULL, ANALYZE) {TABLES}", None, False)])
+            # Postgres skips a table that the role may not vacuum, with only a warning.
+            if any(file in before for file in send([(files, None, False)])):
+                raise PermissionError(
+                    "Postgres did not rewrite the tables, so erased rows remain in their files. "
+                    "Run vacuum as the role that owns them."
+                )
 
     async def acall(self, work: Callable[[], T]) -> T:
-        loop = asyncio.get_running_loop()
-        done = loop.run_in_executor(self.workers, copy_context().run, work)
+        done = self.workers.start(work)
         try:
             return await asyncio.shield(done)
         except asyncio.CancelledError:

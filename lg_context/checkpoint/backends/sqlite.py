@@ -9,15 +9,20 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import copy_context
+from pathlib import Path
 from typing import Any
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.utils import search_where
 
-from lg_context.checkpoint.backends.base import Database, T, Transaction, refuse_on_loop
+from lg_context.checkpoint.backends.base import Database, T, Transaction, Workers, refuse_on_loop
+
+QUICK_REWRITE_BYTES = 16_000_000
+"""A file of up to this size is rewritten in about a tenth of a second."""
+REWRITE_SECONDS = 600
+"""How long a writer waits for the lock while a larger one is rewritten."""
 
 SCHEMA = """
 BEGIN {lock};
@@ -82,9 +87,13 @@ class Sqlite(Database):
     def __init__(self, conn: sqlite3.Connection, lock: Any) -> None:
         self.conn, self.lock = conn, lock
         self.has_task_path = True
-        self.worker = ThreadPoolExecutor(1, "lg-context")
+        self.worker = Workers(1)
 
-    def setup(self) -> None:
+    def setup(self, *, asked: bool) -> None:
+        self.create_tables()
+        self.is_ready = True
+
+    def create_tables(self) -> None:
         with self.lock:
             saver = SqliteSaver(self.conn)
             # Of processes that switch a new file to WAL at once, some fail without waiting.
@@ -115,9 +124,31 @@ class Sqlite(Database):
             except sqlite3.OperationalError:
                 # SQLite tries less often the longer it waits, so busy writers can starve one.
                 with self.impatient() as usual:
-                    persist(lambda: self.conn.execute("BEGIN IMMEDIATE"), 3 * usual)
+                    patience = REWRITE_SECONDS if self.is_being_rewritten() else 3 * usual
+                    persist(lambda: self.conn.execute("BEGIN IMMEDIATE"), patience)
             with self.conn:
                 yield self.bind()
+
+    def is_large(self) -> bool:
+        return bool(self.conn.execute(SqliteTransaction.SIZE).fetchone()[0] > QUICK_REWRITE_BYTES)
+
+    def is_being_rewritten(self) -> bool:
+        due = "SELECT 1 FROM lg_context_tasks WHERE kind = 'rebuild' LIMIT 1"
+        return self.is_large() and bool(self.conn.execute(due).fetchall())
+
+    def for_slow_rewrite(self) -> Callable[[], AbstractContextManager[Database]] | None:
+        with self.lock:
+            path = self.conn.execute("PRAGMA database_list").fetchall()[0][2]
+            # A connection of another driver, as for SQLCipher, cannot be opened a second time.
+            if not (path and isinstance(self.conn, sqlite3.Connection) and self.is_large()):
+                return None
+
+        @contextmanager
+        def reopened() -> Iterator[Database]:
+            with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=rw", uri=True)) as conn:
+                yield Sqlite(conn, nullcontext())
+
+        return reopened
 
     @contextmanager
     def impatient(self) -> Iterator[float]:
@@ -146,8 +177,7 @@ class Sqlite(Database):
         persist(attempt, patience)
 
     async def acall(self, work: Callable[[], T]) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self.worker, copy_context().run, work)
+        return await self.worker.start(work)
 
 
 class AsyncSqlite(Sqlite):

@@ -16,30 +16,25 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel
 
-from lg_context.messages.fields import call_ids as call_ids
-from lg_context.messages.fields import field as field
-from lg_context.messages.fields import is_message as is_message
-from lg_context.provenance import REPLACES
+from lg_context.messages.fields import (
+    ROLES,
+    TYPES,
+    answered_ids,
+    call_ids,
+    field,
+    type_of,
+)
+from lg_context.provenance import REPLACES, STAND_IN
 from lg_context.values import ATOMS, clone
 
-STAND_IN = "erased:"
 CLASSES: dict[str, type[BaseMessage]] = {
     "human": HumanMessage,
     "ai": AIMessage,
     "system": SystemMessage,
     "tool": ToolMessage,
 }
-ROLES = {"human": "user", "ai": "assistant", "system": "system"}
-TYPES = {role: type_ for type_, role in ROLES.items()}
 
 state_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
-
-
-def type_of(message: Any) -> str:
-    if isinstance(message, dict):
-        speaker = message.get("role") or message["type"]
-        return str(TYPES.get(speaker, speaker))
-    return next((t for t, cls in CLASSES.items() if isinstance(message, cls)), str(message.type))
 
 
 def key_for(message_id: object) -> str:
@@ -48,6 +43,12 @@ def key_for(message_id: object) -> str:
     if len(text) <= 200 and text.isprintable():
         return text
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def key_of(message: Any) -> str:
+    """A message's id. That of an untouched stand-in is the id of the message it stands in for."""
+    key = key_for(field(message, "id"))
+    return key.removeprefix(STAND_IN) if is_stand_in(message) else key
 
 
 def gist(message: Any) -> tuple[str, ...]:
@@ -61,6 +62,8 @@ def shape_of(message: Any) -> dict[str, Any]:
     shape: dict[str, Any] = {"type": type_of(message)}
     if isinstance(answers := field(message, "tool_call_id"), str):
         shape["tool_call_id"] = answers
+    elif results := answered_ids(message):
+        shape["results"] = results
     if isinstance(message, dict):
         shape["dict"] = "role" if "role" in message else "type"
     return shape
@@ -69,7 +72,11 @@ def shape_of(message: Any) -> dict[str, Any]:
 def stand_in(key: str, shape: dict[str, Any]) -> Any:
     """An empty message of an erased one's type."""
     type_ = shape["type"]
-    fields = {"content": "", "id": STAND_IN + key} if key else {"content": ""}
+    results = [
+        {"type": "tool_result", "tool_use_id": id_, "content": ""}
+        for id_ in shape.get("results", ())
+    ]
+    fields: dict[str, Any] = {"content": results or ""} | ({"id": STAND_IN + key} if key else {})
     if type_ == "tool":
         fields["tool_call_id"] = shape.get("tool_call_id", "")
     if form := shape.get("dict"):
@@ -79,15 +86,22 @@ def stand_in(key: str, shape: dict[str, Any]) -> Any:
 
 
 def is_stand_in(message: Any) -> bool:
-    return not field(message, "content") and str(field(message, "id")).startswith(STAND_IN)
+    if not str(field(message, "id")).startswith(STAND_IN):
+        return False
+    return not field(message, "content") or bool(answered_ids(message))
+
+
+def mark(message: Any, name: str) -> Any:
+    """One of a message's `additional_kwargs`, which a dict may have among its own keys."""
+    for holder in (field(message, "additional_kwargs"), message):
+        if isinstance(holder, dict) and name in holder:
+            return holder[name]
+    return None
 
 
 def replaced(message: Any) -> Sequence[str]:
     """`provenance.replaced_by`, for dicts too."""
-    for holder in (field(message, "additional_kwargs"), message):
-        if isinstance(holder, dict) and REPLACES in holder:
-            return holder[REPLACES]  # type: ignore[no-any-return]
-    return ()
+    return mark(message, REPLACES) or ()
 
 
 def as_dict(message: Any, form: str) -> Any:

@@ -1,16 +1,16 @@
 """Turning references back into values, without what has been erased."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from lg_context.checkpoint.backends.base import Address
-from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import derived, objects, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec import templates
 from lg_context.checkpoint.codec.references import (
     NULL_TASK_ID,
     Manifest,
@@ -19,94 +19,138 @@ from lg_context.checkpoint.codec.references import (
     Written,
     damaged,
 )
-from lg_context.checkpoint.items import DERIVED, REMOVAL, TEMPLATE, VALUE, Item
+from lg_context.checkpoint.erasure.removal import empties
+from lg_context.checkpoint.erasure.replacement import inserted
+from lg_context.checkpoint.items import DERIVED, PACKED, REMOVAL, TEMPLATES, VALUE, Item
 from lg_context.checkpoint.thread import Thread
+from lg_context.messages.fields import call_ids
+from lg_context.provenance import STAND_IN
+from lg_context.upstream.channels import is_internal
 from lg_context.values import clone
 
 SENDS = "__pending_sends__"
+StandIns = Literal["last", "all", "none"]
 
 
 class Reader:
     """Decodes one checkpoint and its writes.
 
     An erased message that ended a list gets a stand-in: otherwise a resumed ToolNode would find
-    the call before it, and run that again.
+    the call before it, and run that again. `updates` says which get one in the writes and snapshots
+    that a reducer builds on: the last, all or none.
     """
 
-    def __init__(self, thread: Thread, stand_ins: str = "last") -> None:
-        self.thread, self.stand_ins = thread, stand_ins
+    def __init__(self, thread: Thread, updates: StandIns = "last") -> None:
+        self.thread, self.updates = thread, updates
         self.standing_in: set[str | None] = set()
-        self.calls: set[str] = set()
+        self.deltas: list[Runs] = []
+        """The messages that the writes are added to, where the checkpoint has no value."""
+        self.replayed: set[Item] | None = None
+        """While writes are read to be added up, the replacements that they have brought so far."""
 
     def checkpoint(self, manifest: Manifest) -> Checkpoint:
         refs = manifest.values.values()
         self.thread.load([head for ref in refs if (head := fmt.head_of(ref))])
-        values = {channel: self.decode(ref) for channel, ref in manifest.values.items()}
+        self.deltas, values = list(manifest.deltas.values()), {}
+        for channel, ref in manifest.values.items():
+            is_snapshot = isinstance(self.thread.template(ref), _DeltaSnapshot)
+            values[channel] = self.decode(ref, self.updates if is_snapshot else "last")
         checkpoint = clone(manifest.checkpoint) | {"channel_values": values}
         if SENDS in values:
             checkpoint["pending_sends"] = values.pop(SENDS)
         return cast(Checkpoint, checkpoint)
 
-    def write(self, value: Any) -> Any:
-        return self.decode(value.ref) if isinstance(value, Written) else value
+    def write(self, value: Any, channel: str = "") -> Any:
+        if not isinstance(value, Written):
+            return value
+        return self.decode(value.ref, "last" if is_internal(channel) else self.updates)
 
-    def decode(self, ref: Ref) -> Any:
+    def decode(self, ref: Ref, stand_ins: StandIns = "last") -> Any:
         if not isinstance(ref, list):
             return ref
         head, holes = ref
         if isinstance(head, str):
-            return self.hole(head, holes[0])
+            return self.hole(head, holes[0], stand_ins)
         item = self.thread.load([head])[0]
-        if item.kind != (TEMPLATE if holes else VALUE) or item.body is None:
+        if item.kind not in (TEMPLATES if holes else [VALUE]) or item.body is None:
             raise damaged("a reference names the wrong kind of item")
         if not holes:
             return self.thread.loads(item.body)
-        template, places = self.thread.loads(item.body)
+        is_packed = item.kind == PACKED
+        template, places = item.value if is_packed else self.thread.loads(item.body)
         if len(places) != len(holes):
             raise damaged("a reference does not fit its item")
-        filled = [self.hole(form, runs) for (_, form), runs in zip(places, holes, strict=True)]
-        return templates.fill(template, [path for path, _ in places], filled)
+        filled = [
+            self.hole(form, runs, "last" if is_packed else stand_ins, is_field=form == "one")
+            for (_, form), runs in zip(places, holes, strict=True)
+        ]
+        value = templates.fill(template, [path for path, _ in places], filled)
+        return objects.closed(value, self.thread.serde) if is_packed else value
 
-    def hole(self, form: str, runs: Runs) -> Any:
+    def hole(self, form: str, runs: Runs, stand_ins: StandIns, *, is_field: bool = False) -> Any:
         listing = self.thread.listing(runs)
-        if listing.items and listing.items[0].kind == DERIVED:
-            return records.unpack(self.thread, listing.items[0])
-        if listing.whole and self.stand_ins != "none":
-            values = [item.copy() for item in listing.items]
+        items = listing.items
+        if items and items[0].kind == DERIVED:
+            return derived.unpack(self.thread, items[0])
+        if listing.whole:
+            values = [item.copy() for item in items]
+        elif form == "one" and (is_field or stand_ins == "last"):
+            values = self.surviving(items, "last")  # It has no room for a replacement as well.
         else:
-            values = self.surviving(listing.items)
+            values = self.surviving(self.with_replacements(items), stand_ins)
         if form == "one":
-            return values[0] if values else []
+            return values[0] if len(values) == 1 else values
         return values if form == "list" else [msg.as_dict(value, form) for value in values]
 
-    def surviving(self, items: list[Item]) -> list[Any]:
+    def with_replacements(self, items: list[Item]) -> list[Item]:
+        whole = inserted(self.thread, items)
+        if self.replayed is None:
+            return whole
+        repeated = self.replayed.difference(items)
+        self.replayed.update(set(whole).difference(items))
+        return [item for item in whole if item not in repeated]
+
+    def surviving(self, items: list[Item], stand_ins: StandIns) -> list[Any]:
         values = []
         for position, item in enumerate(items, 1 - len(items)):
             if item.shape is None:
                 values.append(item.copy())
-                if item.is_live_message and msg.field(item.value, "tool_calls"):
-                    self.calls |= msg.call_ids(item.value)
             elif item.kind == REMOVAL:
                 if item.key in self.standing_in:
-                    values.append(RemoveMessage(f"{msg.STAND_IN}{item.key}"))
-            elif self.needs_stand_in(item.shape, is_last=position == 0):
+                    values.append(RemoveMessage(f"{STAND_IN}{item.key}"))
+            elif self.answers_a_call(item, items) or (
+                stand_ins == "all" or (position == 0 and stand_ins == "last")
+            ):
                 values.append(self.stand_in(item))
         return values
 
-    def needs_stand_in(self, shape: dict[str, Any], *, is_last: bool) -> bool:
-        # Providers reject a call without a result, and a purge must not break the thread.
-        answers = shape.get("purged", False) and shape.get("tool_call_id") in self.calls
-        return answers or self.stand_ins == "all" or (is_last and self.stand_ins == "last")
+    def answers_a_call(self, erased: Item, beside: list[Item]) -> bool:
+        """Providers reject a call without a result, and a purge must not break the thread."""
+        shape = erased.shape or {}
+        answered = {shape.get("tool_call_id"), *shape.get("results", ())} - {None}
+        if not shape.get("purged") or not answered or shape.get("with_call"):
+            return False
+        live = [*beside, *self.thread.messages_in(self.deltas)]
+        return any(i.is_live_message and answered & call_ids(i.value) for i in reversed(live))
 
     def stand_in(self, item: Item) -> Any:
         self.standing_in.add(item.key)
         return msg.stand_in(item.key or "", item.shape or {})
 
 
-def read(thread: Thread, saved: CheckpointTuple) -> CheckpointTuple:
-    reader, manifest = Reader(thread), fmt.manifest_of(saved)
-    checkpoint = reader.checkpoint(manifest) if manifest else saved.checkpoint
-    writes = [(task, name, reader.write(value)) for task, name, value in saved.pending_writes or ()]
+def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> CheckpointTuple:
+    """A stored checkpoint, for a run to go on from or else to be looked at.
+
+    LangGraph Server rebuilds a DeltaChannel from what is looked at, and would keep any stand-in in
+    it for good. So there a run alone gets stand-ins, among the writes that it starts with.
+    """
+    reader, manifest = Reader(thread, "last" if for_run else "none"), fmt.manifest_of(saved)
+    checkpoint, writes = reader.checkpoint(manifest) if manifest else saved.checkpoint, []
+    for channel, runs in manifest.deltas.items() if manifest and for_run else ():
+        for last in thread.load(fmt.expand(runs[-2:])[-1:]):
+            if last.shape is not None and not leaves(saved, last, thread):
+                writes.append((NULL_TASK_ID, channel, [reader.stand_in(last)]))
+    writes += [(task, c, reader.write(value, c)) for task, c, value in saved.pending_writes or ()]
     return saved._replace(checkpoint=checkpoint, pending_writes=writes)
 
 
@@ -129,17 +173,14 @@ def delta_history(
     histories = {}
     for channel in channels:
         reader, history = Reader(thread, "none"), DeltaChannelHistory(writes=[])
+        reader.deltas, reader.replayed = [manifest.deltas.get(channel, [])], set()
         if channel in seeds:
-            history["seed"] = reader.decode(seeds[channel])
-        for writes in reversed(chain):
-            history["writes"] += [(t, c, reader.write(v)) for t, c, v in writes if c == channel]
-        for last in thread.load(fmt.expand(manifest.deltas.get(channel, []))[-1:]):
-            if (
-                last.shape
-                and last.key not in reader.standing_in
-                and not leaves(target, last, thread)
-            ):
-                history["writes"].append(("", channel, [reader.stand_in(last)]))
+            history["seed"] = reader.decode(seeds[channel], "none")
+        for task, name, value in (write for writes in reversed(chain) for write in writes):
+            if name == channel:
+                if reader.replayed and isinstance(value, Written) and empties(thread, value.ref):
+                    reader.replayed.clear()
+                history["writes"].append((task, name, reader.write(value, name)))
         histories[channel] = history
     return histories
 
@@ -159,10 +200,6 @@ def ancestors(thread: Thread, saved: CheckpointTuple) -> Iterator[CheckpointTupl
 
 def leaves(saved: CheckpointTuple, item: Item, thread: Thread) -> bool:
     """Whether a `Command(update=...)` on this checkpoint has already removed the item."""
-    refs = [
-        value.ref
-        for task, _, value in saved.pending_writes or ()
-        if task == NULL_TASK_ID and isinstance(value, Written)
-    ]
+    refs = [ref for task, _, ref in fmt.refs_of(saved) if task == NULL_TASK_ID]
     written = thread.load(fmt.expand(*(runs for ref in refs for runs in fmt.holes_of(ref))))
     return any(other.kind == REMOVAL and other.key == item.key for other in written)

@@ -12,7 +12,7 @@ import ormsgpack
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-VERSION = 1
+VERSION = 2
 FAMILY = "lg-context/"
 TAG = f"{FAMILY}{VERSION}"
 # A stock saver quotes the tag in its "Unknown serialization type" error.
@@ -26,6 +26,8 @@ LANES = 3
 FORMS = ("list", "one", "role", "type")
 
 Runs = list[int]
+Holdings = dict[str, list[Runs]]
+"""The messages and derived records in each channel."""
 Ref = Any
 
 
@@ -38,9 +40,9 @@ def damaged(what: str) -> FormatError:
 
 
 def check_version(version: object) -> None:
-    if str(version) != str(VERSION):
+    if str(version) not in map(str, range(1, VERSION + 1)):
         raise FormatError(
-            f"This thread is stored in format {version!r}, and this release reads format "
+            f"This thread is stored in format {version!r}, and this release reads up to "
             f"{VERSION}. Upgrade lg-context."
         )
 
@@ -76,6 +78,20 @@ def starts_with(runs: Runs, start: Runs) -> bool:
     )
 
 
+def gained(before: list[Runs], after: list[Runs]) -> list[int]:
+    """The numbers that are in `after` alone. Of a chat that has only grown, it reads the end."""
+    if len(before) == len(after) == 1 and before[0] and starts_with(after[0], before[0]):
+        last = len(before[0]) - 2
+        first, count, *rest = after[0][last:]
+        return expand([first + before[0][-1] * LANES, count - before[0][-1], *rest])
+    old = set(expand(*before))
+    return [number for number in expand(*after) if number not in old]
+
+
+def includes(holes: Iterable[Runs], number: int) -> bool:
+    return any(number in span for runs in holes for span in spans(runs))
+
+
 def holes_of(ref: Ref) -> list[Runs]:
     return ref[1] if isinstance(ref, list) else []
 
@@ -97,7 +113,7 @@ class Manifest:
     def refs(self) -> list[Ref]:
         return [*self.values.values(), *(["list", [runs]] for runs in self.deltas.values())]
 
-    def holdings(self) -> dict[str, list[Runs]]:
+    def holdings(self) -> Holdings:
         held = {channel: holes_of(ref) for channel, ref in self.values.items()}
         return held | {channel: [runs] for channel, runs in self.deltas.items()}
 
@@ -153,7 +169,7 @@ class Gate:
             fields = ormsgpack.unpackb(blob)
         except ValueError:
             raise damaged("a stored reference cannot be decoded") from None
-        return Written(checked(fields)) if tag == TAG else checked_manifest(fields)
+        return checked_manifest(fields) if " " in tag else Written(checked(fields))
 
 
 def check_size(refs: list[Ref]) -> None:
@@ -162,6 +178,12 @@ def check_size(refs: list[Ref]) -> None:
             f"A checkpoint can hold fewer than {MAX_ITEMS:,} messages, counting each copy. "
             "Send nodes only the messages that they need, or start a new thread."
         )
+
+
+def refs_of(saved: CheckpointTuple) -> list[tuple[str, str, Ref]]:
+    """The task, the channel and the reference of each pending write of a converted checkpoint."""
+    writes = saved.pending_writes or ()
+    return [(task, name, value.ref) for task, name, value in writes if isinstance(value, Written)]
 
 
 def checked_manifest(fields: Any) -> Manifest:
@@ -197,11 +219,17 @@ def check_holes(holes: list[Any]) -> None:
         raise damaged(f"a stored reference names more than {MAX_ITEMS:,} items")
 
 
-def numbers_in(refs: Iterable[Ref]) -> set[int]:
-    """All the items that these references use."""
-    longest: dict[int, int] = {}  # Successive checkpoints mostly extend the same runs.
+def numbers_in(refs: Iterable[Ref], seen: dict[int, int] | None = None) -> set[int]:
+    """All the items that these references use.
+
+    Successive checkpoints mostly extend the same runs. `seen` holds each run's longest length so
+    far, and what lies within it is left out.
+    """
+    longest, numbers = {} if seen is None else seen, set[int]()
     for ref in refs:
         for runs in [*holes_of(ref), [head, 1]] if (head := head_of(ref)) else holes_of(ref):
             for first, count in zip(runs[::2], runs[1::2], strict=True):
-                longest[first] = max(count, longest.get(first, 0))
-    return set(expand(*map(list, longest.items())))
+                if count > (known := longest.get(first, 0)):
+                    longest[first] = count
+                    numbers.update(range(first + known * LANES, first + count * LANES, LANES))
+    return numbers

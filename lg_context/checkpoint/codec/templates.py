@@ -9,13 +9,20 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from lg_context.checkpoint.items import TEMPLATE
+from lg_context.checkpoint.codec import objects
+from lg_context.checkpoint.items import TEMPLATES
 from lg_context.values import parts, with_parts
+
+
+def step_for(key: Any) -> Any:
+    """A key as a step of a path. Stored as a key, it changes as the serializer changes keys."""
+    return key if type(key) in (str, int) else {key: None}
 
 
 def key_in(container: Any, step: Any) -> Any:
     """A serializer may have turned a key into a string, or a tuple in a path into a list."""
-    key = tuple(step) if isinstance(step, list) else step
+    key = next(iter(step)) if isinstance(step, dict) else step
+    key = tuple(key) if isinstance(key, list) else key
     return key if key in container else str(key)
 
 
@@ -38,14 +45,20 @@ def fill(template: Any, paths: list[list[Any]], values: list[Any]) -> Any:
     changes = {key: fill(inner.get(key), *group) for key, group in groups.items()}
     filled = with_parts(template, changes)
     if isinstance(filled, BaseModel):
-        with suppress(ValidationError):  # As LangGraph does. The template alone may be invalid.
+        # Format 1 stored a model with its messages cut out, so it is validated only now.
+        with suppress(ValidationError):
             return type(filled)(**parts(filled))
-    return filled
+    return objects.rebuilt(filled)
+
+
+def value_of(kind: str, stored: Any) -> Any:
+    """An item's value, without a template's places."""
+    return stored[0] if kind in TEMPLATES else stored
 
 
 def edit(kind: str, stored: Any, change: Callable[[Any], Any]) -> Any:
     """Change an item's value. A template's places follow any keys that were renamed."""
-    if kind != TEMPLATE:
+    if kind not in TEMPLATES:
         return change(stored)
     old, places = stored
     if (new := change(old)) is old:
@@ -58,4 +71,4 @@ def follow(old: Any, new: Any, path: list[Any]) -> list[Any]:
     if not path or (key := key_in(before, path[0])) not in before:
         return path
     renamed = list(after)[list(before).index(key)] if isinstance(old, dict) else key
-    return [renamed, *follow(before[key], after[renamed], path[1:])]
+    return [step_for(renamed), *follow(before[key], after[renamed], path[1:])]

@@ -18,10 +18,14 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
-from lg_context.checkpoint.codec.messages import CLASSES, is_message
+from lg_context.checkpoint.codec.messages import CLASSES
+from lg_context.messages.fields import is_message
+from lg_context.values import Label
 
 NO_TEXT = {"uuid", "datetime", "zoneinfo"}
 WITH_FIELDS = (jsonplus.EXT_CONSTRUCTOR_KW_ARGS, jsonplus.EXT_PYDANTIC_V1, jsonplus.EXT_PYDANTIC_V2)
+WRAPPERS = ("builtins", "collections", "decimal", "ipaddress", "pydantic")
+"""An object of one argument is an `Enum`'s member, unless it is from one of these modules."""
 SAFE = JsonPlusSerializer(allowed_msgpack_modules=None)
 
 
@@ -47,7 +51,10 @@ class Sealed:
 
 @lru_cache(maxsize=1024)
 def opaque_class(code: int, header: tuple[Any, ...], has_fields: bool) -> type[Opaque]:
-    return type(header[1], (Opaque,), {"_code": code, "_header": header, "_has_fields": has_fields})
+    module, name = header[:2]
+    is_member = code == jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG and not module.startswith(WRAPPERS)
+    fields = {"_code": code, "_header": header, "_has_fields": has_fields, "__module__": module}
+    return type(name, (Opaque, Label) if is_member else (Opaque,), fields)
 
 
 @lru_cache(maxsize=1024)
@@ -97,7 +104,9 @@ class Verbatim:
             send = Send(payload[0], payload[1])
             send.timeout = payload[2] if len(payload) > 2 else None
             return send
-        has_fields = code in WITH_FIELDS
+        # A RootModel is stored as its bare value, which need not be a dict of names.
+        named = isinstance(payload, dict) and all(isinstance(key, str) for key in payload)
+        has_fields = code in WITH_FIELDS and named
         if has_fields and "additional_kwargs" in payload and "content" in payload:
             return self.revive_message(module, name, payload)
         cls = opaque_class(code, (module, name, *rest), has_fields)

@@ -1,6 +1,6 @@
 """Turning values into references, and storing only the items that are new."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import compress, count
 from operator import ne
 from typing import Any
@@ -8,18 +8,21 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
-from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import derived, objects, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec import templates
+from lg_context.checkpoint.codec.messages import key_of
 from lg_context.checkpoint.codec.references import Ref, Runs
+from lg_context.checkpoint.erasure import copies
 from lg_context.checkpoint.erasure.guard import Guard
 from lg_context.checkpoint.items import (
     DERIVED,
     DICTS,
     MESSAGE,
+    MESSAGES,
     OBJECTS,
     OTHERS,
+    PACKED,
     RECENT,
     REMOVAL,
     SUMMARY,
@@ -30,11 +33,12 @@ from lg_context.checkpoint.items import (
     remember,
 )
 from lg_context.checkpoint.thread import Thread
+from lg_context.messages.fields import is_message, type_of
+from lg_context.messages.reasoning import without_reasoning
 from lg_context.provenance import Derived, is_derived
+from lg_context.upstream.channels import START, is_internal
 from lg_context.values import ATOMS, check_depth, equal, parts, with_parts
 
-START = "__start__"
-TAIL = 32
 NOTHING = Listing([], [], [], True)
 
 
@@ -46,12 +50,17 @@ def refuse_transcript(value: Any) -> None:
         )
 
 
+class HoldsObjectError(Exception):
+    """A value has messages inside an object of the application's, which must be opened first."""
+
+
 class Writer:
     """Encodes the values of one checkpoint, or of one task's writes."""
 
     def __init__(self, thread: Thread, watched: Sequence[str], guard: Guard) -> None:
         self.thread, self.watched, self.guard = thread, watched, guard
-        self.mid_run = False
+        self.just_read = False
+        """Whether no node has run since the parent was read, and so nothing changed in place."""
 
     def encode(
         self,
@@ -68,43 +77,52 @@ class Writer:
         if type(value) is list and not value:
             return ["list", [[]]]
         refuse_transcript(value)
-        if unchanged and self.mid_run and self.ends_as_stored(before, value):
+        if unchanged and self.just_read and self.is_whole_list(before, value):
             return before
         head = fmt.head_of(before)
         previous = self.thread.load([head])[0] if unchanged and head else None
         if previous and self.is_same(previous, fmt.holes_of(before), value):
             return before
-        self.before = fmt.holes_of(before)
-        self.is_update = channel == START or (is_write and not channel.startswith("__"))
-        self.places: list[list[Any]] = []
-        self.holes: list[Runs] = []
-        template = self.hollow(value, [])
+        self.channel, self.before = channel, fmt.holes_of(before)
+        self.is_update = channel == START or (is_write and not is_internal(channel))
+        self.passing = copies.may_hold_copies(channel, watched=is_write and channel in self.watched)
+        self.is_source = channel == START or is_write
+        kind, template = self.template(value)
         if self.places and not self.places[0][0]:
             return [self.places[0][1], self.holes]
         if len(self.holes) != len(self.before):
             previous = None
         stored = [template, self.places] if self.holes else template
-        return [self.value(channel, stored, previous).number, self.holes]
+        return [self.value(kind, stored, previous).number, self.holes]
 
-    def ends_as_stored(self, before: Ref, value: Any) -> bool:
-        """A channel that nobody wrote to can only have been changed in place, which is rare.
-
-        Mid-run it is enough to look at the end of a long chat: the whole is compared when it is
-        next written to, and in the run's last checkpoint.
-        """
+    def is_whole_list(self, before: Ref, value: Any) -> bool:
         if type(value) is not list or not isinstance(before, list) or before[0] != "list":
             return False
         stored = self.thread.listing(before[1][0])
-        tail = [msg.state_of(m) if isinstance(m, BaseMessage) else m for m in value[-TAIL:]]
-        return (
-            stored.whole and len(value) == len(stored.items) and equal(tail, stored.states[-TAIL:])
-        )
+        return stored.whole and len(value) == len(stored.items)
+
+    def template(self, value: Any) -> tuple[str, Any]:
+        """The value with its messages cut out, and the kind of item that it is."""
+        self.places: list[list[Any]] = []
+        self.holes: list[Runs] = []
+        self.open: Callable[[Any], Any] | None = None
+        try:
+            template, kind = self.hollow(value, []), TEMPLATE
+        except HoldsObjectError:
+            serde, self.places, self.holes = self.thread.serde, [], []
+            if (opened := objects.opened(value, serde)) is not None:
+                self.open = lambda part: part
+                template = self.hollow(opened, [])
+                return (PACKED, template) if self.holes else (VALUE, value)
+            self.open = lambda part: objects.reduced(part, serde)
+            template, kind = self.hollow(value, []), TEMPLATE
+        return kind if self.holes else VALUE, template
 
     def is_same(self, previous: Item, holes: list[Runs], value: Any) -> bool:
         """Whether a value with no messages in it is as stored, without a walk through it."""
         if not holes:
             return equal(previous.value, value)
-        if any(runs[1:] != [1] for runs in holes):
+        if previous.kind == PACKED or any(runs[1:] != [1] for runs in holes):
             return False
         template, places = previous.value
         paths = [path for path, _ in places]
@@ -124,19 +142,25 @@ class Writer:
             kinds = set(map(type, value))
             if kinds <= ATOMS:
                 return value
-            if all(issubclass(k, BaseMessage) for k in kinds) or all(map(msg.is_message, value)):
+            if all(issubclass(k, BaseMessage) for k in kinds) or all(map(is_message, value)):
                 form, values = msg.from_dicts(value) if self.is_update else ("list", value)
                 self.cut(path, form, self.messages(list(values)))
                 return []
-        elif msg.is_message(value):
+        elif is_message(value):
             return self.cut(path, "one", self.messages([value]))
         elif is_derived(value) and value.get("text") is not None:
-            return self.cut(path, "one", [self.derived(value).number, 1])
+            return self.cut(path, "one", [self.record(value).number, 1])
+        elif not objects.is_container(value):
+            if not objects.holds_messages(value):
+                return value
+            if self.open is None:
+                raise HoldsObjectError
+            value = self.open(value)
         changes = {}
         for key, part in list(parts(value).items()):
             if type(part) in ATOMS or (type(part) in (dict, list) and not part):
                 continue
-            if (new := self.hollow(part, [*path, key])) is not part:
+            if (new := self.hollow(part, [*path, templates.step_for(key)])) is not part:
                 changes[key] = new
         return with_parts(value, changes)
 
@@ -144,25 +168,31 @@ class Writer:
         self.places.append([path, form])
         self.holes.append(runs)
 
-    def value(self, channel: str, value: Any, previous: Item | None) -> Item:
-        thread, kind = self.thread, TEMPLATE if self.holes else VALUE
-        if previous and (equal(previous.value, value) or self.guard.keeps(previous)):
+    def value(self, kind: str, value: Any, previous: Item | None) -> Item:
+        thread, channel = self.thread, self.channel
+        previous = previous if previous and previous.kind == kind else None
+        if previous and (equal(previous.value, value) or self.guard.keeps(previous, value)):
             return previous
-        may_copy_messages = channel.startswith("__") or channel in self.watched
-        body = thread.dumps(self.guard.screen(kind, value, may_copy_messages))
-        for known in (previous, thread.cache.last_values.get(channel)):
+        value = self.guard.value(channel, kind, value)
+        if self.passing:
+            value = self.guard.without_late_source(channel, kind, value)
+        body = thread.dumps(value, kind)
+        # What an erasure may edit as one message's copy must not be shared with another step.
+        is_own = self.passing and copies.has_text(templates.value_of(kind, value))
+        for known in (previous, None if is_own else thread.cache.last_values.get(channel)):
             if known and (known.kind, known.body) == (kind, body):
                 return known
-        item = thread.add(OTHERS, kind, "" if may_copy_messages else None, body)
-        remember(thread.cache.last_values, channel, item, 32)
+        item = thread.add(OTHERS, kind, None, body)
+        if not is_own:
+            remember(thread.cache.last_values, channel, item, 32)
         return item
 
-    def derived(self, record: Derived) -> Item:
+    def record(self, record: Derived) -> Item:
         thread, key = self.thread, msg.key_for(record["lg_context_derived"])
         for item in thread.cache.versions.get(key) or thread.with_keys([key]):
             if item.kind == DERIVED:
                 return thread.load([item.number])[0]
-        body = None if self.guard.outdates(record) else records.pack(thread, record)
+        body = None if self.guard.outdates(record) else derived.pack(thread, record)
         return thread.add(OTHERS, DERIVED, key, body)
 
     def messages(self, values: list[Any]) -> Runs:
@@ -198,17 +228,22 @@ class Writer:
         stored: dict[str | None, list[Item]] = {}
         for item in self.thread.with_keys({key_of(values[at]) for at in unknown} - {""}):
             stored.setdefault(item.key, []).append(item)
+        carried = {} if parent.whole else {i.key: i for i in parent.items if i.is_erased_message}
+        end = parent.items[-1] if carried else None
+        ends_at = items.index(end) if carried and end in items else len(items)
         for at in unknown:
-            value = values[at]
-            kinds = (REMOVAL,) if kind_of(value) == REMOVAL else (MESSAGE, SUMMARY)
-            versions = stored.get(key_of(value), [])
+            value, key = values[at], key_of(values[at])
+            kinds = (REMOVAL,) if kind_of(value) == REMOVAL else MESSAGES
+            versions = stored.get(key, [])
             live = [item for item in versions if item.shape is None and item.kind in kinds]
             live = self.thread.loaded(live[-RECENT:])
             items[at] = (
                 self.cached(value)
-                or self.guard.erased_version(value, versions, parent, items, at)
+                or self.guard.erased_version(value, versions, carried.get(key), at > ends_at)
+                or (self.is_source and self.guard.late_source(value))
                 or self.store(value, live or parent.items[at : at + 1])
             )
+            ends_at = min(at, ends_at) if items[at] is end else ends_at
 
     def cached(self, value: Any) -> Item | None:
         state = msg.state_of(value) if isinstance(value, BaseMessage) else value
@@ -216,11 +251,17 @@ class Writer:
 
     def versions(self, value: Any) -> list[Item]:
         identity: Hashable = key_of(value) or msg.gist(value)
-        return self.thread.cache.versions.get(identity, [])[: -2 * RECENT : -1]
+        found = self.thread.cache.versions.get(identity, [])
+        if self.is_source and not isinstance(identity, str):
+            # An input with no id is its own step's, unless it repeats what the state holds.
+            held = (m.holdings().items() for m in self.thread.cache.manifests.values())
+            holes = [runs for each in held for name, h in each if name != START for runs in h]
+            return [item for item in found if fmt.includes(holes, item.number)]
+        return found[: -2 * RECENT : -1]
 
     def store(self, value: Any, earlier: list[Item]) -> Item:
         thread = self.thread
-        value = self.guard.redact(value, earlier)
+        value = self.guard.message(value, earlier)
         body = thread.dumps(value)
         if versions := self.versions(value):
             # What does not survive serialization as it is, such as a tuple, differs only here.
@@ -230,17 +271,12 @@ class Writer:
         kind = kind_of(value)
         if kind != REMOVAL and (newer := self.guard.superseding(key_of(value), earlier)):
             return newer
+        thread.state.has_reasoning |= without_reasoning(value) is not value
         lane = OTHERS if kind == REMOVAL else DICTS if isinstance(value, dict) else OBJECTS
         return thread.add(lane, kind, key_of(value), body)
 
 
-def key_of(message: Any) -> str:
-    """A message's id. That of an untouched stand-in is the id of the message it stands in for."""
-    key = msg.key_for(msg.field(message, "id"))
-    return key.removeprefix(msg.STAND_IN) if msg.is_stand_in(message) else key
-
-
 def kind_of(message: Any) -> str:
-    if msg.type_of(message) == "remove":
+    if type_of(message) == "remove":
         return REMOVAL
     return SUMMARY if msg.replaced(message) else MESSAGE

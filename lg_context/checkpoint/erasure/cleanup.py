@@ -4,8 +4,10 @@ Each task is written down in the erasure's own transaction, so a crash or a fail
 """
 
 import logging
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -22,6 +24,11 @@ RETRY_SECONDS = 30
 PATIENCE = 5.0
 """Seconds that an explicit erasure waits for readers to let go of the write-ahead log."""
 PATIENCE_IN_A_RUN = 1.0
+QUIET_SECONDS = 2.0
+LONGEST_WAIT_SECONDS = 20.0
+"""A large file is rewritten once nothing was written for the first time, or after the second."""
+REST = 20
+"""Writers wait for a rewrite, so the next one starts only after this many times its length."""
 
 
 class IncompleteErasureError(RuntimeError):
@@ -96,6 +103,8 @@ class Cleanup:
         self.database = database
         self.log_is_dirty = False
         self.retry_at: float | None = 0.0
+        self.last_write = self.rested_at = 0.0
+        self.rewriter: threading.Thread | None = None
 
     def pending(self, *kinds: str, thread_id: str | None = None) -> list[Task]:
         with self.database.transaction(write=False) as tx:
@@ -122,13 +131,20 @@ class Cleanup:
             self.retry_later()
         return sum(filter(None, counts.values())), unreached
 
-    def files(self, patience: float | None = None) -> None:
-        """Leave no erased byte in the files, or raise."""
+    def files(self, patience: float | None = None, *, rewrite_now: bool = False) -> None:
+        """Leave no erased byte in the files, or raise.
+
+        Unless `rewrite_now`, the rewrite of a large file is left to a thread of its own.
+        """
         if not self.database.has_files:
             return
         try:
             tasks = self.pending(TRUNCATE, REBUILD)
-            if rebuilds := [task for task in tasks if task.kind == REBUILD]:
+            rebuilds = [task for task in tasks if task.kind == REBUILD]
+            if rebuilds and not rewrite_now and (reopen := self.database.for_slow_rewrite()):
+                self.postpone(reopen)
+                tasks = [task for task in tasks if task.kind != REBUILD]
+            elif rebuilds:
                 self.log_is_dirty = False  # A rebuild is too costly to try at every step.
                 residues = self.pending(RESIDUE)
                 self.database.rebuild()
@@ -145,6 +161,37 @@ class Cleanup:
                 f"{error}. Close other connections to it, or free some disk space. The erasure "
                 "then completes by itself, at the latest when the database is next opened."
             ) from error
+
+    def postpone(self, reopen: Callable[[], AbstractContextManager[Database]]) -> None:
+        if self.rewriter and self.rewriter.is_alive():
+            return
+        # This fails on a read-only connection, whose file must not be rewritten behind its back.
+        with self.database.transaction(write=True) as tx:
+            tx.run("DELETE FROM lg_context_tasks WHERE kind = ''", ())
+        self.rewriter = threading.Thread(target=self.rewrite, args=[reopen], daemon=False)
+        self.rewriter.start()
+
+    def rewrite(self, reopen: Callable[[], AbstractContextManager[Database]]) -> None:
+        """Rewrite the file once for all erasures so far, at the latest when the program ends."""
+        try:
+            with reopen() as database:
+                own = Cleanup(database)
+                while own.pending(REBUILD):
+                    self.wait_for_quiet()
+                    start = time.monotonic()
+                    own.files(rewrite_now=True)
+                    self.rested_at = time.monotonic() + REST * (time.monotonic() - start)
+        except Exception as error:
+            self.retry_later()
+            logger.warning("An earlier erasure is still incomplete: %s", error)
+
+    def wait_for_quiet(self) -> None:
+        deadline = max(time.monotonic() + LONGEST_WAIT_SECONDS, self.rested_at)
+        self.last_write = time.monotonic()
+        while threading.main_thread().is_alive():
+            if time.monotonic() >= min(deadline, self.last_write + QUIET_SECONDS):
+                return
+            time.sleep(0.05)
 
     def catch_up(self) -> None:
         """Try again, without waiting, whatever a crash or a failure left undone."""

@@ -1,72 +1,225 @@
-"""Copies of a message that lack its id: raw input, a resume value, a tool call in a Send."""
+"""Copies of a message that lack its id, and the links by which an erasure finds them.
 
-from collections.abc import Collection, Iterable
+There are two kinds. A message's *source* is the raw input, write or resume value that it was made
+from, in the step that made it. A *call* of it is repeated in a `Send` or in an approval. A link is
+stored when such a value is written, and so an equal string anywhere else is never taken for a copy.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.types import Send
 
+from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec import templates
-from lg_context.checkpoint.items import MESSAGES, Item
+from lg_context.checkpoint.codec.references import NULL_TASK_ID, Manifest, Ref
+from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, Item, remember
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.redaction import GRAMMAR, PLACEHOLDER, is_tool_call
-from lg_context.values import parts, strings, walk, with_parts
+from lg_context.messages import fields
+from lg_context.messages.matching import PLACEHOLDER
+from lg_context.upstream.channels import PREVIOUS, RESUME, START, is_internal
+from lg_context.values import equal, parts, walk, with_parts
+
+# No message's key has a tab in it, so these cannot be mistaken for one.
+STEP, ORIGIN, CALL = "\tstep:", "\torigin:", "\tcall:"
 
 
-def traces(messages: Iterable[Any]) -> set[int]:
-    """What a copy of one of these messages is known by. Hashes, so that memory holds no text."""
-    found: set[Any] = set()
-    for message in messages:
-        content = msg.field(message, "content")
-        blocks = content if isinstance(content, list) else [content]
-        texts = strings([list(b.values()) if isinstance(b, dict) else b for b in blocks])
-        found.update([msg.gist(message)], texts, (("call", id_) for id_ in msg.call_ids(message)))
-    return set(map(hash, found - GRAMMAR - {""}))
+def link(thread: Thread, key: str, items: Iterable[Item], **place: Any) -> None:
+    thread.add(OTHERS, LINK, key, None, {"items": [item.number for item in items], **place})
 
 
-def is_copy(message: Any, erased: Collection[int]) -> bool:
-    return hash(msg.gist(message)) in erased
+def may_hold_copies(channel: str, *, watched: bool) -> bool:
+    """Whether values only pass through: in LangGraph's own channels, or on their way to a chat."""
+    return watched or (is_internal(channel) and channel != PREVIOUS)
 
 
-def without(value: Any, erased: Collection[int]) -> Any:
-    def is_erased_call(part: Any) -> bool:
-        return is_tool_call(part) and hash(("call", str(part["id"]))) in erased
+def has_text(value: Any) -> bool:
+    return isinstance(value, str) or any(map(has_text, parts(value).values()))
 
-    if isinstance(value, str):
-        return PLACEHOLDER if hash(value) in erased else value
-    if is_erased_call(value):
-        return {**value, "args": {}} if value["args"] else value
-    changes = {}
-    for key, part in parts(value).items():
-        if (new := without(part, erased)) is not part:
-            changes[key] = new
-    if isinstance(value, Send) and any(map(is_erased_call, walk(value))):
+
+def note_value(
+    thread: Thread, at: Address, channel: str, ref: Ref, *, task: str | None, watched: bool
+) -> None:
+    """Link what may be a copy, in a task's write or in a channel of a checkpoint."""
+    if not may_hold_copies(channel, watched=watched and task is not None):
+        return
+    template, head = thread.template(ref), thread.load([n for n in [fmt.head_of(ref)] if n])
+    for key in {call_key(part) for part in walk(template) if fields.is_call(part)}:
+        link(thread, key, head, ns=at.ns, checkpoint=at.id)
+    sources = head if (watched or channel in (START, RESUME)) and has_text(template) else []
+    if task is not None or channel == START:
+        lists = map(thread.listing, fmt.holes_of(ref))
+        sources += [i for each in lists for i in each.items if not i.key and i.is_live_message]
+    if sources:
+        link(thread, STEP + at.id, sources, channel=channel, task=task)
+        thread.state.has_sources = True
+
+
+def note_checkpoint(
+    thread: Thread, at: Address, manifest: Manifest, parent: Manifest | None, around: Iterable[str]
+) -> None:
+    """Link a checkpoint's own copies, and note the step in which its new messages were made.
+
+    `around` are the checkpoints of the graphs around it, which keep a subgraph's resume values.
+    """
+    for channel, ref in manifest.values.items():
+        if not parent or ref != parent.values.get(channel):
+            note_value(thread, at, channel, ref, task=None, watched=False)
+    if not parent or not thread.state.has_sources:
+        return
+    before, steps = parent.holdings(), [parent.checkpoint["id"], *around]
+    for channel, holes in manifest.holdings().items():
+        if not may_hold_copies(channel, watched=False) and holes != before.get(channel):
+            for item in thread.load(fmt.gained(before.get(channel, []), holes)):
+                if item.key and item.is_live_message:
+                    link(thread, ORIGIN + item.key, [item], channel=channel, steps=steps)
+
+
+def call_key(call: Mapping[str, Any]) -> str:
+    return CALL + msg.key_for(call.get("id") or call["name"])
+
+
+@dataclass
+class Copies:
+    messages: list[Item] = field(default_factory=list)
+    values: dict[Item, Any] = field(default_factory=dict)
+    """Each value that holds a copy, and what it is without it."""
+    links: list[Item] = field(default_factory=list)
+    """The links that are of no more use."""
+
+    def edit(self, item: Item, change: Callable[[Any], Any]) -> None:
+        old = self.values.get(item, item.value)
+        if (new := templates.edit(item.kind, old, change)) is not old:
+            self.values[item] = new
+
+
+def find(thread: Thread, messages: Collection[Item], spare: Collection[int]) -> Copies:
+    """The copies of these messages, but for the items in `spare`."""
+    found = Copies()
+    _find_sources(thread, messages, spare, found)
+    _find_calls(thread, messages, spare, found)
+    return found
+
+
+def _linked(thread: Thread, links: Iterable[Item], spare: Collection[int]) -> list[Item]:
+    numbers = {number for each in links for number in (each.shape or {})["items"]}
+    return [item for item in thread.existing(numbers.difference(spare)) if item.shape is None]
+
+
+def _find_sources(
+    thread: Thread, messages: Collection[Item], spare: Collection[int], found: Copies
+) -> None:
+    traces: dict[str | None, set[int]] = {}
+    for item in messages:
+        traces.setdefault(f"{ORIGIN}{item.key}", set()).update(_traces(item.value))
+    for origin in thread.with_keys([key for key in traces if key]):
+        found.links.append(origin)
+        made, own = origin.shape or {}, traces[origin.key]
+        step, channel = made["steps"][0], made["channel"]
+        remember(thread.cache.copies, step, thread.cache.copies.get(step, set()) | own, 32)
+        for source in thread.with_keys([STEP + id_ for id_ in made["steps"]]):
+            place = source.shape or {}
+            # `Command(resume=...)` is stored with the outermost graph.
+            is_command = (place["channel"], place["task"]) == (RESUME, NULL_TASK_ID)
+            if source.key != STEP + step and not is_command:
+                continue
+            for item in _linked(thread, [source], spare):
+                if item.kind not in MESSAGES:
+                    found.edit(item, without_source(place["channel"], channel, own))
+                elif is_source(item.value, own):
+                    found.messages.append(item)
+
+
+def _traces(message: Any) -> set[int]:
+    """What a message's source is known by. Hashes, so that no erased text stays in memory."""
+    content = fields.field(message, "content")
+    return {hash(msg.gist(message)), *([hash(str(content))] if content else ())}
+
+
+def is_source(message: Any, traces: Collection[int]) -> bool:
+    return hash(msg.gist(message)) in traces
+
+
+def without_source(written_to: str, channel: str, traces: Collection[int]) -> Callable[[Any], Any]:
+    """The edit that takes the source of a message of `channel` out of a value of the same step."""
+
+    def blank(value: Any) -> Any:
+        if isinstance(value, str | list) and value and hash(str(value)) in traces:
+            return PLACEHOLDER
+        return with_parts(value, _changed(parts(value), blank))
+
+    def blank_input(value: Any) -> Any:
+        if isinstance(value, str | list | tuple):  # The whole input is the one channel's.
+            return blank(value)
+        name = "messages" if channel == PREVIOUS else channel
+        return with_parts(value, _changed({name: parts(value).get(name)}, blank))
+
+    if written_to == START:
+        return blank_input
+    return blank if written_to in (channel, RESUME) else lambda value: value
+
+
+def _changed(inner: Mapping[Any, Any], change: Callable[[Any], Any]) -> dict[Any, Any]:
+    return {key: new for key, part in inner.items() if (new := change(part)) is not part}
+
+
+def _calls(message: Any) -> list[Any]:
+    calls = fields.field(message, "tool_calls")
+    return list(filter(fields.is_call, calls)) if isinstance(calls, list) else []
+
+
+def _repeats(copy: Mapping[str, Any], calls: Iterable[Any]) -> bool:
+    return any(
+        (copy.get("id") or call.get("id"), copy["name"]) == (call.get("id"), call["name"])
+        and equal(copy["args"], call["args"])
+        for call in calls
+    )
+
+
+def _find_calls(
+    thread: Thread, messages: Collection[Item], spare: Collection[int], found: Copies
+) -> None:
+    calls = [call for item in messages for call in _calls(item.value)]
+    keys = {call_key(c) for call in calls for c in (call, {"name": call["name"]})}
+    erased = set(map(thread.identity, messages))
+    for each in thread.with_keys(keys):
+
+        def is_erased(part: Any, place: Any = each.shape) -> bool:
+            if not fields.is_call(part) or not _repeats(part, calls):
+                return False
+            # Some providers reuse ids, so the call may be that of another message.
+            caller = _caller(thread, place["ns"], place["checkpoint"], part)
+            return caller is None or thread.identity(caller) in erased
+
+        for item in _linked(thread, [each], spare):
+            found.edit(item, lambda value: _without_calls(value, is_erased))
+            template = templates.value_of(item.kind, found.values.get(item, item.value))
+            left = (part for part in walk(template) if fields.is_call(part) and part["args"])
+            if all(call_key(call) != each.key for call in left):
+                found.links.append(each)
+
+
+def _caller(thread: Thread, ns: str, checkpoint_id: str, call: Any) -> Item | None:
+    """The last message to make this call, in a checkpoint or in what its tasks wrote."""
+    saved = thread.get(ns, checkpoint_id)
+    holes = [runs for held in thread.held_at(ns, checkpoint_id).values() for runs in held]
+    holes += [runs for *_, ref in fmt.refs_of(saved) for runs in fmt.holes_of(ref)] if saved else []
+    live = (item for item in reversed(thread.messages_in(holes)) if item.shape is None)
+    return next((item for item in live if _repeats(call, _calls(item.value))), None)
+
+
+def _without_calls(value: Any, is_erased: Callable[[Any], bool]) -> Any:
+    if is_erased(value):
+        # An approval also spells out the arguments, in its description.
+        prose = [
+            k for k, v in value.items() if isinstance(v, str) and k not in ("name", "id", "type")
+        ]
+        emptied = {**value, "args": {}, **dict.fromkeys(prose, PLACEHOLDER)}
+        return value if equal(emptied, value) else emptied
+    changes = _changed(parts(value), lambda part: _without_calls(part, is_erased))
+    if isinstance(value, Send) and any(map(is_erased, walk(value))):
         changes["node"] = "__erased__"  # LangGraph skips a Send to a node that it does not have.
     return with_parts(value, changes)
-
-
-def find(
-    thread: Thread, messages: list[Any], spare: Collection[int]
-) -> tuple[list[Item], list[tuple[Item, Any]]]:
-    """The messages that are copies of these, and the values that hold one, without it."""
-    erased = traces(messages)
-    bare = [i for i in thread.select("key = ''") if i.shape is None and i.number not in spare]
-    # A copy of words that are still in the chat may be the other message's.
-    alike = {str(msg.field(message, "content")) for message in messages}
-    kept = [item.value for item in thread.load(list(spare)) if item.is_live_message]
-    erased -= {
-        trace
-        for message in kept
-        if str(content := msg.field(message, "content")) in alike
-        for trace in (hash(str(content)), hash(msg.gist(message)))
-    }
-    thread.cache.traces = erased
-    copies, values = [], []
-    for item in thread.loaded(bare):
-        if item.kind in MESSAGES:
-            copies += [item] if is_copy(item.value, erased) else []
-        elif (
-            new := templates.edit(item.kind, item.value, lambda v: without(v, erased))
-        ) is not item.value:
-            values.append((item, new))
-    return copies, values

@@ -1,6 +1,8 @@
 """Keeping out what was erased, when a run that read the thread before the erasure writes it again.
 
-A message that is added again on purpose, under the same id, must still be stored.
+A message that is added again on purpose, under the same id, must still be stored. For a graph's run
+we know which erasures came after it read the thread. For any other writer we go by the checkpoint
+that it writes under, and by whether it still holds what that checkpoint has lost.
 """
 
 from typing import Any
@@ -8,119 +10,174 @@ from typing import Any
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import templates
 from lg_context.checkpoint.erasure import copies
-from lg_context.checkpoint.items import DERIVED, MESSAGE, OTHERS, REMOVAL, Item, Listing
+from lg_context.checkpoint.erasure.runs import Run
+from lg_context.checkpoint.items import MESSAGE, OTHERS, PACKED, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.redaction import PLACEHOLDER, Redactor, recover
-from lg_context.provenance import Derived
-from lg_context.values import strings
+from lg_context.messages.fields import type_of
+from lg_context.messages.matching import Matcher
+from lg_context.messages.reasoning import without_reasoning
+from lg_context.messages.redaction import Redactor, recover
+from lg_context.provenance import OURS, Derived
+from lg_context.upstream.channels import RESUME, is_internal
 
 
 class Guard:
     def __init__(
         self,
         thread: Thread,
-        checkpoint_id: str | None = None,
-        texts: set[str] | None = None,
+        run: Run | None = None,
+        at: str | None = None,
+        under: str = "",
         *,
-        erase_superseded: bool = False,
+        is_current: bool = False,
     ) -> None:
-        """`texts` are those this process knows were purged. With no checkpoint, all may pass."""
+        """`at` is the checkpoint that is written, or written under, and `under` is its parent.
+
+        With no checkpoint, all may pass. A writer that `is_current` has seen all removals.
+        """
         state = thread.state
-        self.thread, self.erase_superseded = thread, erase_superseded
-        self.texts = set() if texts is None else texts
-        self.active = checkpoint_id is not None
-        self.behind = checkpoint_id is not None and (
-            state.purged_at is not None or checkpoint_id < state.fence
-        )
-        self.late = checkpoint_id is not None and checkpoint_id < state.fence
+        self.thread, self.run, self.at, self.is_current = thread, run, at, is_current
+        self.texts = run.texts if run else set()
+        self.unredacted = not self.knows(state.last_redaction, at if run else under or at)
+        """Whether the writer may hold a text that was redacted."""
+        self.unpurged = run is not None and not self.knows(state.last_purge, at)
+        """Whether its reasoning may have seen something that was purged."""
+        self.superseded = not self.knows(state.last_supersession, at)
+        """Whether it may hold a version of a message that was erased when it was edited."""
         self.caught = False
-        """Whether the run was seen to hold something erased."""
+        """Whether the writer was seen to hold something erased."""
+        self.recovered: set[str] = set()
+        """Texts that another process purged, and that only now are known here."""
+
+    def knows(self, erasure: int, checkpoint_id: str | None) -> bool:
+        """Whether the writer is sure to hold nothing that this erasure destroyed."""
+        if checkpoint_id is None or not erasure:
+            return True
+        if self.run:
+            return self.run.knows(erasure, checkpoint_id)
+        return checkpoint_id >= self.thread.state.fence
+
+    def knows_of(self, erased: Item) -> bool:
+        return self.is_current or self.knows((erased.shape or {}).get("erasure", 0), self.at)
+
+    def has_seen(self, erasure: int) -> bool:
+        """Whether the writer read the thread after an erasure, by what it has written so far."""
+        return self.knows(erasure, self.at) and bool(self.run or not self.caught)
+
+    @property
+    def redactor(self) -> Redactor:
+        return Redactor(self.texts, lambda text: bool(self.thread.with_keys([msg.key_for(text)])))
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether any erasure at all may be unknown to the writer."""
+        count = self.thread.state.erasures
+        unknown = range(self.run.erasures + 1, count + 1) if self.run else [count]
+        return self.unredacted or not all(self.knows(erasure, self.at) for erasure in unknown)
 
     def erased_version(
-        self, value: Any, versions: list[Item], parent: Listing, items: list[Item], at: int
+        self, value: Any, versions: list[Item], carried: Item | None, is_appended: bool
     ) -> Item | None:
-        """The erased item that `value`, at `items[at]`, is a stale copy of or a stand-in for."""
-        if (
-            not msg.field(value, "id")
-            and self.late
-            and copies.is_copy(value, self.thread.cache.traces)
-        ):
-            return self.thread.add(OTHERS, MESSAGE, "", None, msg.shape_of(value))
-        is_removal = msg.type_of(value) == "remove"
-        erased = [i for i in versions if i.shape is not None and i.kind != DERIVED]
-        if is_removal:
-            return (
-                None
-                if any(i.is_live_message for i in versions)
-                else self.spent_removal(value, erased)
-            )
-        if not (erased := [item for item in erased if item.kind != REMOVAL]):
-            return None
-        numbers = {item.number for item in erased}
-        carried = (
-            None if parent.whole else next((i for i in parent.items if i.number in numbers), None)
-        )
+        """The erased item that a message is a stale copy of, or a stand-in for.
+
+        Args:
+            versions: The items with its id.
+            carried: The erased one among them that the parent checkpoint's list has.
+            is_appended: Whether it comes after all of that list.
+        """
+        erased = [item for item in versions if item.is_erased_message]
+        if type_of(value) == "remove":
+            return self.spent_removal(value, versions, erased)
+        if not erased:
+            return self.purged_unstored(value)
         item = carried or self.thread.loaded(erased[-1:])[0]
         if msg.is_stand_in(value):
             return item
-        # A run that read the parent after the erasure can only have appended the message.
-        stale = self.active and parent.items[-1] not in items[:at] if carried else self.behind
+        if carried and not self.run:
+            # Whoever read the parent after the erasure can only have appended the message.
+            stale = self.at is not None and not is_appended
+        else:
+            stale = not self.knows_of(item)
         self.caught |= stale
         return item if stale else None
 
-    def spent_removal(self, value: Any, erased: list[Item]) -> Item | None:
+    def purged_unstored(self, value: Any) -> Item | None:
+        """A message that was purged while only the run's memory held it."""
+        if not self.run or (key := msg.key_of(value)) not in self.run.message_ids:
+            return None
+        self.caught = True
+        shape = msg.shape_of(value) | {"purged": True, "erasure": self.run.erasures + 1}
+        return self.thread.add(OTHERS, MESSAGE, key, None, shape)
+
+    def late_source(self, value: Any) -> Item | None:
+        """An erased item for a write with no id, if the message made from it is already erased."""
+        traces = self.thread.cache.copies.get(self.at or "")
+        if traces and not msg.key_of(value) and copies.is_source(value, traces):
+            return self.thread.add(OTHERS, MESSAGE, "", None, msg.shape_of(value))
+        return None
+
+    def without_late_source(self, channel: str, kind: str, value: Any) -> Any:
+        traces = self.thread.cache.copies.get(self.at or "")
+        if not traces or (is_internal(channel) and channel != RESUME):
+            return value
+        return templates.edit(kind, value, copies.without_source(channel, channel, traces))
+
+    def spent_removal(self, value: Any, versions: list[Item], erased: list[Item]) -> Item | None:
         """A RemoveMessage whose target is erased is erased too: replaying it would fail."""
-        if not erased or (not self.behind and not msg.is_stand_in(value)):
+        if not erased or any(item.is_live_message for item in versions):
+            return None
+        if self.knows_of(erased[-1]) and not msg.is_stand_in(value):
             return None
         return self.thread.add(OTHERS, REMOVAL, erased[0].key, None)
 
     def superseding(self, key: str, earlier: list[Item]) -> Item | None:
         """The version that replaced this message, if superseded ones are to be erased."""
-        late = self.erase_superseded and self.behind and self.thread.state.purged_at is None
-        return earlier[-1] if late and key and earlier and earlier[-1].key == key else None
+        is_edit = key and earlier and earlier[-1].key == key
+        return earlier[-1] if self.superseded and is_edit else None
 
-    def keeps(self, previous: Item) -> bool:
-        """Whether a value that differs from the stored one of its version predates a redaction."""
-        stale = (
-            self.behind
-            and bool(self.thread.state.redacted_lengths)
-            and (
-                type(previous.value) in (int, float)
-                or any(PLACEHOLDER in text for text in strings(previous.value))
-            )
-        )
-        self.caught |= stale
-        return stale
+    def keeps(self, previous: Item, value: Any) -> bool:
+        """Whether a value that nobody wrote to differs from the stored one by a redaction."""
+        if self.unredacted:
+            self.learn(previous.value, value)
+            self.caught = True
+        return self.unredacted
 
-    def screen(self, kind: str, value: Any, may_copy_messages: bool) -> Any:
-        traces = self.thread.cache.traces
-        if self.late and may_copy_messages and traces:
-            value = templates.edit(kind, value, lambda part: copies.without(part, traces))
-        return templates.edit(kind, value, self.redact)
+    def message(self, value: Any, earlier: list[Item]) -> Any:
+        """A message as it may be stored. `earlier` are its stored versions."""
+        if self.unpurged:
+            plain = without_reasoning(value)
+            self.caught |= plain is not value
+            value = plain
+        for item in earlier if self.unredacted else ():
+            self.learn(item.value, value)
+        return self.redact(value)
 
-    def redact(self, value: Any, earlier: list[Item] | None = None) -> Any:
-        lengths = self.thread.state.redacted_lengths
-        if not self.behind or not lengths:
+    def learn(self, stored: Any, value: Any) -> None:
+        texts = recover(stored, value, self.thread.state.redacted_lengths)
+        self.recovered |= {text for text in texts if not Matcher(self.texts).holds(text)}
+        self.texts |= texts
+
+    def value(self, channel: str, kind: str, value: Any) -> Any:
+        """A value or a template as it may be stored."""
+        return templates.edit(kind, value, lambda part: self.redact(part, channel, kind))
+
+    def redact(self, value: Any, channel: str = "", kind: str = "") -> Any:
+        if not (self.unredacted and self.texts):
             return value
-        plain = self.thread.loads(self.thread.dumps(value))
-        for item in earlier or ():
-            if text := recover(item.value, plain, lengths):
-                self.texts.add(text)
-        if not self.texts:
-            return value
-        redacted = Redactor(self.texts)(
-            plain, lambda text: bool(self.thread.with_keys([msg.key_for(text)]))
-        )
+        thread = self.thread
+        # Only the stored form shows all that would be stored, such as an exception's text.
+        plain = value if kind == PACKED else thread.loads(thread.dumps(value))
+        redacted = self.redactor.cautious(plain) if channel == OURS else self.redactor(plain)
         self.caught |= redacted is not plain
         return value if redacted is plain else redacted
 
     def outdates(self, record: Derived) -> bool:
         """Whether a record that is new to the thread may have been made from erased text."""
-        state = self.thread.state
-        if self.behind and (state.redacted_lengths or self.erase_superseded):
+        if self.superseded or (self.unredacted and (self.run or self.caught)):
             return True
-        if not state.fence and state.purged_at is None:
+        if not self.thread.state.erasures:
             return False
-        erased = self.thread.erased_keys().intersection(map(msg.key_for, record["sources"]))
-        versions = [] if self.behind else self.thread.with_keys(erased)
-        return bool(erased - {item.key for item in versions if item.is_live_message})
+        versions = self.thread.with_keys(set(map(msg.key_for, record["sources"])))
+        live = {item.key for item in versions if item.is_live_message}
+        erased = (item for item in versions if item.is_erased_message)
+        return any(item.key not in live or not self.knows_of(item) for item in erased)

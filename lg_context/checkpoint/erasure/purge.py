@@ -1,102 +1,26 @@
-"""Destroying messages or a text, and all that was made from them, inside a transaction."""
+"""What `purge` does to a thread, inside a transaction: erase messages, or redact texts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lg_context.checkpoint.backends.base import Address
-from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import derived, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec import templates
-from lg_context.checkpoint.erasure import copies
-from lg_context.checkpoint.items import DERIVED, MESSAGES, REMOVAL, SOURCES, SUMMARY, VALUES, Item
+from lg_context.checkpoint.erasure import destroy, exposure, replacement
+from lg_context.checkpoint.erasure.receipt import Receipt, SummarizedError
+from lg_context.checkpoint.items import DERIVED, MESSAGES, SOURCES, SUMMARY, VALUES, Item
 from lg_context.checkpoint.thread import Thread
+from lg_context.messages.fields import answered_ids, call_ids, field, result_id
+from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
+from lg_context.provenance import OURS
+from lg_context.upstream.channels import BOOKKEEPING
+from lg_context.values import with_parts
 
-BOOKKEEPING = {
-    "copied_from_run_id",
-    "source",
-    "step",
-    "parents",
-    "run_id",
-    "thread_id",
-    "counters_since_delta_snapshot",
-}
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """What a purge erased, or would erase. It holds none of the text."""
-
-    thread_id: str
-    dry_run: bool = False
-    message_ids: tuple[str, ...] = ()
-    messages: int = 0
-    """Messages erased or redacted, each counted once however many copies it had."""
-    derived: int = 0
-    """Summaries and other derived records erased."""
-    values: int = 0
-    """Other values redacted: channels, inputs, interrupts, errors and the like."""
-    metadata: int = 0
-    """Checkpoints whose metadata was redacted."""
-    cache_entries: int = 0
-    not_found: tuple[str, ...] = ()
-    """Ids that the thread has never held."""
-    unreached: tuple[str, ...] = ()
-    """Addresses of caches that could not be reached, and may still hold the text."""
-
-    @property
-    def complete(self) -> bool:
-        return not self.dry_run and not self.unreached
-
-
-class SummarizedError(ValueError):
-    """A message lives on in a summary that is the thread's only memory of that part."""
-
-
-def erase(
-    thread: Thread,
-    messages: Collection[Item],
-    spare: Collection[int] = (),
-    *,
-    purged: bool = False,
-    dry_run: bool = False,
-) -> Receipt:
-    """Erase all versions of these messages, but for the items in `spare`, which are live state."""
-    keys = {item.key for item in messages if item.key}
-    versions = [i for i in thread.with_keys(keys) if i.shape is None and i.kind != DERIVED]
-    doomed = {i.number: i for i in thread.loaded([*messages, *versions]) if i.number not in spare}
-    said = [item.value for item in doomed.values() if item.kind in MESSAGES]
-    count = len({item.identity for item in doomed.values() if item.kind in MESSAGES})
-    bare, values = copies.find(thread, said, spare)
-    doomed |= {item.number: item for item in bare}
-    derived = records.made_from(thread, keys)
-    if not dry_run:
-        for item in doomed.values():
-            shape = {} if item.kind == REMOVAL else msg.shape_of(item.value)
-            thread.replace(item, shape=shape | {"purged": True} if purged else shape)
-        for item, value in values:
-            thread.replace(item, value=value)
-        for record in derived:
-            thread.replace(record, shape={})
-        thread.state.held = [n for n in thread.state.held if n not in keys and n not in doomed]
-        thread.note_erasure(keys)
-    return Receipt(thread.id, dry_run, tuple(sorted(keys)), count, len(derived), len(values))
-
-
-def supersede(thread: Thread, edits: list[Item], spare: Collection[int]) -> None:
-    """Make the earlier versions of these messages read as the given ones."""
-    latest: dict[str | None, Item] = {item.key: item for item in edits if item.key}
-    keys = {key for key in latest if key}
-    older = [i for i in thread.with_keys(keys) if i.is_live_message and i.number not in spare]
-    older = thread.loaded(older)
-    _, values = copies.find(thread, [item.value for item in older], spare)
-    for item, value in [*values, *((item, latest[item.key].value) for item in older)]:
-        thread.replace(item, value=value)
-    for record in records.made_from(thread, keys):
-        thread.replace(record, shape={})
-    thread.note_erasure(keys)
+LENGTHS = 16
+"""How many lengths of redacted texts a thread remembers, for runs in flight in other processes."""
 
 
 def purge_messages(
@@ -104,87 +28,138 @@ def purge_messages(
 ) -> Receipt:
     keys = set(map(msg.key_for, ids))
     found = [item for item in thread.with_keys(keys) if item.kind in MESSAGES]
-    replaces = {
-        s: set(map(msg.key_for, msg.replaced(s.value))) for s in records.live(thread, SUMMARY)
-    }
-    summaries = [summary for summary, replaced in replaces.items() if keys & replaced]
+    summaries, summarized = _summaries_of(thread, keys, found)
     if not drop_summaries and (kept := [s.key for s in summaries if s.key not in keys]):
         raise SummarizedError(
             f"Summary {kept[0]!r} has replaced a message that you named, and is the thread's only "
             "memory of that part. Use purge(text=...) to redact it, or pass drop_summaries=True "
             "to lose it. Nothing was erased."
         )
-    messages = thread.loaded(item for item in found if item.shape is None)
-    messages += summaries + results_of(thread, messages)
-    receipt = erase(thread, messages, purged=True, dry_run=dry_run)
-    known = {item.key for item in found}.union(*replaces.values())
-    missing = tuple(id_ for id_ in ids if msg.key_for(id_) not in known)
-    return replace(receipt, not_found=missing)
-
-
-def results_of(thread: Thread, messages: Iterable[Item]) -> list[Item]:
-    """The results of these messages' tool calls: providers reject a result without its call."""
-    callers = {item.key: calls for item in messages if (calls := msg.call_ids(item.value))}
-    if not callers:
-        return []
-    results = []
-    caller_of: dict[str, str | None] = {}
-    # Some providers reuse call ids, so a result belongs to the last call before it.
-    for item in thread.select("kind = 'message' AND shape IS NULL", bodies=True):
-        caller_of |= dict.fromkeys(msg.call_ids(item.value), item.key)
-        answers = msg.field(item.value, "tool_call_id")
-        if isinstance(answers, str) and caller_of.get(answers, "") in callers:
-            results.append(item)
-    return results
-
-
-def purge_text(thread: Thread, text: str, *, dry_run: bool) -> Receipt:
-    redactor, items = Redactor([text]), thread.select("1 = 1", bodies=True)
-    is_id = {item.key for item in items}.__contains__
-    changed = {
-        item: value
-        for item in items
-        if item.shape is None and item.kind not in (REMOVAL, SOURCES)
-        if (value := redact_item(redactor, item, is_id)) is not item.value
-    }
-    messages = [item for item in changed if item.kind in MESSAGES]
-    keys = {item.key for item in messages if item.key}
-    derived = {item for item in changed if item.kind == DERIVED}.union(
-        records.made_from(thread, keys)
-    )
-    counts = (
-        len({i.identity for i in messages}),
-        len(derived),
-        sum(i.kind in VALUES for i in changed),
-    )
+    messages = thread.loaded(item for item in found if item.shape is None) + summaries
+    results, edits = _results_of(thread, messages)
+    doomed = destroy.versions_of(thread, messages + results)
+    unsealed = exposure.unsealed(thread, {item.number for item in (*found, *doomed, *edits)})
+    unsealed = {item: value for item, value in unsealed.items() if item not in doomed}
+    receipt = destroy.erase(thread, doomed, purged=True, with_call=results, dry_run=dry_run)
     if not dry_run:
-        for item, value in changed.items():
-            if item.kind != DERIVED:
-                thread.replace(item, value=value)
-        for record in derived:
-            thread.replace(record, shape={})
-        thread.note_erasure(keys)
-        thread.state.redacted_lengths = [*thread.state.redacted_lengths, len(text)][-16:]
-    metadata = redact_metadata(thread, redactor, dry_run=dry_run)
-    return Receipt(thread.id, dry_run, tuple(sorted(keys)), *counts, metadata)
+        edited = {item.key for item in edits if item.key}
+        destroy.rewrite(
+            thread, edits | unsealed, derived.made_from(thread, edited), {*ids, *edited}
+        )
+        thread.state.last_purge = thread.erasure
+    known = summarized.union(item.key or "" for item in found)
+    missing = tuple(id_ for id_ in ids if msg.key_for(id_) not in known)
+    return replace(receipt, not_found=missing, reasoning=_ids(unsealed))
 
 
-def redact_item(redactor: Redactor, item: Item, is_id: Any) -> Any:
-    if item.kind != DERIVED:
-        return templates.edit(item.kind, item.value, lambda value: redactor(value, is_id))
-    text = records.text_of(item)
-    return item.value if redactor(text) is text else None
+def _ids(items: Iterable[Item]) -> tuple[str, ...]:
+    return tuple(sorted({item.key for item in items if item.key}))
 
 
-def redact_metadata(thread: Thread, redactor: Redactor, *, dry_run: bool) -> int:
-    count = 0
-    for saved in list(thread.tx.saver.list(thread.config)):
-        users = {key: value for key, value in saved.metadata.items() if key not in BOOKKEEPING}
-        if (redacted := redactor(users)) is users:
+def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[list[Item], set[str]]:
+    """The messages that replaced these, and which of the ids ours say that they were made from."""
+    ours = {
+        s: keys.intersection(map(msg.key_for, msg.replaced(s.value)))
+        for s in derived.live(thread, SUMMARY)
+    }
+    erased = (item for item in found if item.shape is not None)
+    others = [live for item in erased for live in replacement.standing_for(thread, item)]
+    summaries = [summary for summary, sources in ours.items() if sources]
+    summaries += [item for item in others if not msg.mark(item.value, OURS)]
+    return list(dict.fromkeys(summaries)), set().union(*ours.values())
+
+
+def _results_of(thread: Thread, messages: list[Item]) -> tuple[list[Item], dict[Item, Any]]:
+    """The results of these messages' tool calls: providers reject a result without its call.
+
+    Also gives the messages that hold such a result among other things, without it.
+    """
+    callers = {thread.identity(item) for item in messages if call_ids(item.value)}
+    everything = thread.live_messages() if callers else []
+    # Some providers reuse call ids, so a result belongs to the last call before it.
+    caller_of = {id_: item for item in reversed(everything) for id_ in call_ids(item.value)}
+    results, edits = [], {}
+    for item in everything:
+        caller_of |= dict.fromkeys(call_ids(item.value), item)
+        answered = (id_ for id_ in answered_ids(item.value) if id_ in caller_of)
+        if not (lost := {id_ for id_ in answered if thread.identity(caller_of[id_]) in callers}):
             continue
-        count += 1
-        if not dry_run and (manifest := fmt.manifest_of(saved)):
-            ours = {key: value for key, value in saved.metadata.items() if key in BOOKKEEPING}
-            thread.put(Address.parent_of(saved).config, manifest, ours | redacted)
-            thread.rewritten = True
-    return count
+        content = [] if field(item.value, "tool_call_id") else field(item.value, "content")
+        if rest := [block for block in content if result_id(block) not in lost]:
+            edits[item] = with_parts(item.value, {"content": rest})
+        else:
+            results.append(item)
+    return results, edits
+
+
+@dataclass
+class Redaction:
+    """All that redacting some texts changes in a thread. Nothing is changed until `apply`."""
+
+    values: dict[Item, Any]
+    records: set[Item]
+    metadata: dict[Address, Any]
+    lengths: set[int]
+    receipt: Receipt
+
+    def apply(self, thread: Thread) -> None:
+        state = thread.state
+        destroy.rewrite(thread, self.values, self.records, self.receipt.message_ids)
+        for at, metadata in self.metadata.items():
+            if (saved := thread.get(at.ns, at.id)) and (manifest := fmt.manifest_of(saved)):
+                thread.put(Address.parent_of(saved).config, manifest, metadata)
+                thread.rewritten = True
+        state.last_purge = state.last_redaction = thread.erasure
+        state.redacted_lengths = [*state.redacted_lengths, *sorted(self.lengths)][-LENGTHS:]
+
+
+def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
+    items, history = thread.select("kind != 'link'", bodies=True), thread.survey()
+    redactor = Redactor(texts, {item.key for item in items}.__contains__)
+    plans = {fmt.head_of(manifest.values.get(OURS)) for _, manifest in history.values()}
+    for saved, _ in history.values():
+        plans |= {fmt.head_of(ref) for _, channel, ref in fmt.refs_of(saved) if channel == OURS}
+    values, records, holding = {}, set(), []
+    for item in (item for item in items if item.shape is None and item.kind != SOURCES):
+        remains, redact = redactor.remains, redactor.cautious if item.number in plans else redactor
+        if item.kind == DERIVED:
+            records |= {item} if redactor.matcher.holds(derived.text_of(item)) else set()
+        elif (value := templates.edit(item.kind, item.value, redact)) is not item.value:
+            values[item] = value
+        holding += [item] * (redactor.remains > remains)
+    messages = [item for item in values if item.kind in MESSAGES]
+    records.update(derived.made_from(thread, _ids(messages)))
+    metadata = {
+        at: redacted
+        for at, (saved, _) in history.items()
+        if (redacted := redacted_metadata(redactor, saved.metadata)) is not saved.metadata
+    }
+    # A message that was removed earlier may have held the text. One that was purged left no trace.
+    removed = (i for i in items if i.is_erased_message and "purged" not in (i.shape or {}))
+    tainted = {item.number for item in (*values, *records, *holding, *removed)}
+    unsealed = exposure.unsealed(thread, tainted)
+    remaining = {f"message {i.key}" if i.key else "a value in the state" for i in holding}
+    receipt = Receipt(
+        thread.id,
+        message_ids=_ids(messages),
+        messages=len(set(map(thread.identity, messages))),
+        derived=len(records),
+        values=sum(item.kind in VALUES for item in values),
+        metadata=len(metadata),
+        reasoning=_ids(unsealed),
+        left_inside=redactor.left,
+        remaining=(
+            *sorted(remaining),
+            *["the thread's id"] * redactor.distinctive.holds(thread.id),
+        ),
+    )
+    values |= {item: without_reasoning(values.get(item, item.value)) for item in unsealed}
+    return Redaction(values, records, metadata, redactor.lengths, receipt)
+
+
+def redacted_metadata(redactor: Redactor, metadata: Mapping[str, Any]) -> Any:
+    """A checkpoint's metadata with what the application put there redacted."""
+    own = {key: value for key, value in metadata.items() if key not in BOOKKEEPING}
+    if (redacted := redactor(own)) is own:
+        return metadata
+    return {key: value for key, value in metadata.items() if key in BOOKKEEPING} | redacted

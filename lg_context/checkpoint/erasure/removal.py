@@ -2,23 +2,35 @@
 and that the checkpoint holds nowhere."""
 
 import logging
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import Ref, Runs, Written
-from lg_context.checkpoint.erasure import purge as erasure
+from lg_context.checkpoint.codec.messages import gist
+from lg_context.checkpoint.codec.references import Holdings, Manifest, Ref, Runs
+from lg_context.checkpoint.erasure import destroy, replacement
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
+from lg_context.upstream.channels import OVERWRITE, PREVIOUS, START, is_internal
 from lg_context.values import parts
 
 logger = logging.getLogger("lg_context")
 
-Holdings = dict[str, list[Runs]]
-OVERWRITE = "__overwrite__"
+
+@dataclass
+class Change:
+    """What one step did to the messages of a thread."""
+
+    before: Holdings
+    after: Holdings
+    written: Holdings = field(default_factory=dict)
+    """What passed through channels whose value is known only from their writes."""
+    has_seen: Callable[[int], bool] = lambda erasure: True
+    """Whether the step's author read the thread after an erasure."""
 
 
 def is_overwrite(value: Any) -> bool:
@@ -32,13 +44,30 @@ def removes(thread: Thread, ref: Ref) -> bool:
     return any(item.kind == REMOVAL for item in thread.load(fmt.expand(*fmt.holes_of(ref))))
 
 
-def apply(thread: Thread, held: list[Runs], writes: Iterable[Ref]) -> Runs:
+def empties(thread: Thread, ref: Ref) -> bool:
+    """Whether a write first clears its channel."""
+    keys = (item.key for item in thread.load(fmt.expand(*fmt.holes_of(ref))))
+    return is_overwrite(thread.template(ref)) or REMOVE_ALL_MESSAGES in keys
+
+
+def touched(thread: Thread, writes: Iterable[Ref]) -> list[Runs]:
+    """The messages that these writes add or remove by id, which another run may have added."""
+    holes = [runs for ref in writes for runs in fmt.holes_of(ref)]
+    keys = {item.key for item in thread.load(fmt.expand(*holes)) if item.kind == REMOVAL}
+    named = thread.with_keys([key for key in keys if key]) if keys else []
+    return [*holes, fmt.compress(item.number for item in _live(named))]
+
+
+def apply(
+    thread: Thread, held: list[Runs], writes: Iterable[Ref], has_seen: Callable[[int], bool]
+) -> Runs:
     """What a channel holds after these writes, if its reducer works as `add_messages` does."""
 
     def slot(item: Item) -> Hashable:
         return item.key or object()
 
-    items = {slot(item): item for item in thread.messages_in(held)}
+    start = replacement.as_read(thread, thread.messages_in(held), has_seen)
+    items = {slot(item): item for item in start}
     for ref in writes:
         if is_overwrite(thread.template(ref)):
             items = {}
@@ -56,27 +85,70 @@ def apply(thread: Thread, held: list[Runs], writes: Iterable[Ref]) -> Runs:
     return fmt.compress(item.number for item in items.values())
 
 
-def dropped(
-    thread: Thread, before: Holdings, after: Holdings, watched: Collection[str]
-) -> list[Item]:
-    """The versions of messages that left watched channels, or a channel that was waited for."""
-    found: dict[int, Item] = {}
-    for channel, holes in before.items():
+def notice_habits(thread: Thread, parent: Manifest, child: Manifest) -> None:
+    """Learn from a step that a reducer changes ids, or that a workflow saves a conversation."""
+    state, before, after = thread.state, parent.holdings(), child.holdings()
+    given = thread.load(fmt.expand(*before.get(START, ())))
+    holes = [runs for held in after.values() for runs in held]
+    last = next((item for item in reversed(given) if item.key and item.is_live_message), None)
+    # Any other checkpoint may follow from another input.
+    is_applied = child.step == parent.step + 1 and START not in child.values
+    if last and is_applied and not state.by_content and not fmt.includes(holes, last.number):
+        held = _live(thread.messages_in(holes))
+        old = set(fmt.expand(*(runs for some in before.values() for runs in some)))
+        twins = (i for i in held if i.number not in old and gist(i.value) == gist(last.value))
+        state.by_content = all(item.key != last.key for item in held) and any(twins)
+    if PREVIOUS not in state.watched and before.get(PREVIOUS) not in (None, after.get(PREVIOUS)):
+        carried = set(fmt.expand(*before[PREVIOUS])) & set(fmt.expand(*after.get(PREVIOUS, ())))
+        if carried or any(item.kind == REMOVAL for item in given):
+            state.watched.append(PREVIOUS)
+
+
+def _live(items: Iterable[Item]) -> list[Item]:
+    return [item for item in items if item.is_live_message]
+
+
+def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[Item]:
+    """The versions of messages that left watched channels, or a channel that was waited for.
+
+    What replaced them is noted in the thread's record, for when they are erased.
+    """
+    state, found = thread.state, list[Item]()
+    for channel in change.before.keys() | change.written.keys():
         # A channel that is missing altogether belongs to another graph, and has lost nothing.
-        is_watched = channel in watched and channel in after
-        now = after.get(channel, [])
-        if not (is_watched or thread.state.held) or holes == now:
+        is_watched = channel in watched and channel in change.after
+        holes, now = change.before.get(channel, []), change.after.get(channel, [])
+        written = fmt.expand(*change.written.get(channel, ()))
+        if not (is_watched or state.held) or (holes == now and not written):
             continue
-        if len(holes) == len(now) == 1 and fmt.starts_with(now[0], holes[0]):
+        has_grown = len(holes) == len(now) == 1 and fmt.starts_with(now[0], holes[0])
+        if has_grown and all(fmt.includes(now, number) for number in written):
             continue
-        for item in thread.load(sorted(set(fmt.expand(*holes)).difference(fmt.expand(*now)))):
-            if item.is_live_message and (is_watched or name(item) in thread.state.held):
-                found[item.number] = item
-    return list(found.values())
+        old = _live(replacement.as_read(thread, thread.messages_in(holes), change.has_seen))
+        new = _live(thread.messages_in(now))
+        staying = set(new)
+        left = [item for item in (*old, *_live(thread.load(written))) if item not in staying]
+        if not is_watched:
+            found += [item for item in left if item.name in state.held]
+        elif left:
+            found += left
+            _notice_lost_ids(thread, left, staying.difference(old))
+            _note_replacements(thread, left, replacement.find(thread, old, new))
+    return list(dict.fromkeys(found))
 
 
-def name(item: Item) -> str | int:
-    return item.key or item.number
+def _notice_lost_ids(thread: Thread, left: list[Item], gained: Collection[Item]) -> None:
+    """A message that leaves while its twin arrives, with an id more or less, is the same one."""
+    if not all(item.key for item in (*left, *gained)):
+        twins = {(bool(item.key), gist(item.value)) for item in gained}
+        thread.state.by_content |= any((not i.key, gist(i.value)) in twins for i in left)
+
+
+def _note_replacements(thread: Thread, left: list[Item], found: replacement.Replacements) -> None:
+    state = thread.state
+    for item in left:
+        state.replaced.pop(str(item.name), None)
+    state.replaced |= {str(item.name): shape for item, shape in found.items()}
 
 
 def holders(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[str, Item]]:
@@ -85,7 +157,7 @@ def holders(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[str, Item
     for channel, holes in holdings.items():
         for item in thread.messages_in(holes):
             if item.shape is None:
-                found.setdefault(item.identity, {})[channel] = item
+                found.setdefault(thread.identity(item), {})[channel] = item
     return found
 
 
@@ -102,48 +174,47 @@ def erase_dropped(
     items: list[Item],
     after: Holdings,
     parents: Mapping[str, str],
-    *,
-    superseded: bool,
+    spare: Collection[int] = (),
+    superseded: bool = False,
 ) -> None:
     """Erase those of the items, dropped at this checkpoint, that are no longer live state."""
-    if not items:
-        return
     state, held = thread.state, holders(thread, after)
     outside, known = ancestors_hold(thread, parents) if at.ns else (set(), True)
-    items = [item for item in items if item.identity not in outside]
-    gone = [item for item in items if item.identity not in held]
-    edits = []
+    gone, edits = [], []
     for item in items:
-        versions = held.get(item.identity, {})
-        if item not in versions.values():
-            edits += list(versions.values())[:1]
-        elif name(item) not in state.held:
-            state.held.append(name(item))
-            if channels := [channel for channel in versions if not channel.startswith("__")]:
-                logger.warning(
-                    "Message %r of thread %r was removed, but is not erased while channel %r "
-                    "holds it. Clear that channel, or call purge().",
-                    *(name(item), thread.id, channels[0]),
-                )
+        versions = held.get(name := thread.identity(item), {})
+        if name in outside:
+            state.replaced.pop(str(item.name), None)
+        elif item in versions.values():
+            _hold(thread, item, versions)
+        elif not versions or str(item.name) in state.replaced:
+            gone.append(item)
+        else:
+            edits.append(next(iter(versions.values())))
     if not known:
-        state.undecided.append([at.id, dict(parents), [item.number for item in gone]])
+        state.undecided += [[at.id, dict(parents), [item.number for item in gone]]] if gone else []
         return
-    live = {item.number for versions in held.values() for item in versions.values()}
-    if gone or (superseded and edits):
-        state.fence = max(state.fence, at.id)
-        live |= written_since(thread, at)
-        if manifest := thread.manifest(at.ns, at.id):
-            live.update(filter(None, map(fmt.head_of, manifest.refs())))
+    if not gone and not (superseded and edits):
+        return
+    state.fence = max(state.fence, at.id)
+    live = {item.number for versions in held.values() for item in versions.values()}.union(spare)
+    if manifest := thread.manifest(at.ns, at.id):
+        live.update(filter(None, map(fmt.head_of, manifest.refs())))
     if gone:
-        erasure.erase(thread, gone, live)
+        destroy.erase(thread, gone, live)
     if superseded and edits:
-        erasure.supersede(thread, edits, live)
+        destroy.supersede(thread, edits, live)
 
 
-def written_since(thread: Thread, at: Address) -> set[int]:
-    """Writes can arrive before their checkpoint, and may add a removed message again."""
-    writes = [thread.gate.loads_typed((w.type, w.blob)) for w in thread.tx.writes(thread.id, at)]
-    return fmt.numbers_in(write.ref for write in writes if isinstance(write, Written))
+def _hold(thread: Thread, item: Item, channels: Collection[str]) -> None:
+    if item.name not in thread.state.held:
+        thread.state.held.append(item.name)
+        if named := [channel for channel in channels if not is_internal(channel)]:
+            logger.warning(
+                "Message %r of thread %r was removed, but is not erased while channel %r "
+                "holds it. Clear that channel, or call purge().",
+                *(item.name, thread.id, named[0]),
+            )
 
 
 def decide(thread: Thread, at: Address, after: Holdings) -> None:
@@ -156,6 +227,8 @@ def decide(thread: Thread, at: Address, after: Holdings) -> None:
             thread.state.undecided.append(entry)
             continue
         outside |= holders(thread, after).keys()
-        stored = [i for n in numbers for i in thread.select("number = ?", [n], bodies=True)]
-        gone = [item for item in stored if item.is_live_message and item.identity not in outside]
-        erase_dropped(thread, at._replace(id=dropped_at), gone, after, {}, superseded=False)
+        stored = _live(thread.existing(numbers))
+        gone = [item for item in stored if thread.identity(item) not in outside]
+        for item in set(stored).difference(gone):
+            thread.state.replaced.pop(str(item.name), None)
+        erase_dropped(thread, at._replace(id=dropped_at), gone, after, {})

@@ -13,13 +13,17 @@ from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.reader import Reader
 from lg_context.checkpoint.codec.references import Ref, Written
 from lg_context.checkpoint.codec.writer import Writer
-from lg_context.checkpoint.erasure import purge as erasure
-from lg_context.checkpoint.erasure import removal
+from lg_context.checkpoint.erasure import destroy, removal
 from lg_context.checkpoint.erasure.cleanup import note_residue
 from lg_context.checkpoint.erasure.guard import Guard
-from lg_context.checkpoint.items import Item
-from lg_context.checkpoint.recording import DELTAS, Options, delta_channels, encode, refs_of, watch
+from lg_context.checkpoint.erasure.removal import Change
+from lg_context.checkpoint.history import linking
+from lg_context.checkpoint.items import LINK, Item
+from lg_context.checkpoint.options import Options
+from lg_context.checkpoint.recording import delta_channels, encode, watch
 from lg_context.checkpoint.thread import Thread
+from lg_context.messages.fields import field, is_message, type_of
+from lg_context.upstream.channels import DELTAS, PREVIOUS, is_internal
 from lg_context.values import equal, walk
 
 
@@ -60,6 +64,7 @@ def convert(thread: Thread, options: Options) -> int:
             thread.tx.set_writes(thread.id, rewritten)
             thread.tx.drop_blobs(thread.id, ours=False)
             note_residue(thread)
+            thread.state.linked = False
     thread.state.converted = True
     return count
 
@@ -77,26 +82,23 @@ def export(thread: Thread) -> int:
         readers: dict[tuple[str, str], Reader] = {}
         for at, saved in thread.history():
             if manifest := fmt.manifest_of(saved):
-                reader = readers[at.ns, at.id] = Reader(thread)
+                reader = readers[at.ns, at.id] = Reader(thread, "all")
                 checkpoint = reader.checkpoint(manifest)
-                # A stock saver replays a DeltaChannel as stored, removals and all.
-                replay = Reader(thread, "all")
-                for name, value in checkpoint["channel_values"].items():
-                    if isinstance(value, _DeltaSnapshot):
-                        checkpoint["channel_values"][name] = replay.decode(manifest.values[name])
+                reader.updates = "last"
                 deltas.update(saved.metadata.get(DELTAS) or ())  # type: ignore[arg-type]
                 put_stock(thread, saved, checkpoint, saved.metadata, seen)
                 count += 1
+        # A stock saver replays a DeltaChannel as stored, removals and all.
         writes, replay = [], Reader(thread, "all")
-        replay.standing_in.update(thread.erased_keys())
+        replay.standing_in.update(item.key for item in thread.select("shape IS NOT NULL"))
         for write in thread.tx.writes(thread.id):
             reader = readers.get((write.ns, write.checkpoint_id)) or Reader(thread)
             value = thread.gate.loads_typed((write.type, write.blob))
-            value = (replay if write.channel in deltas else reader).write(value)
+            value = (replay if write.channel in deltas else reader).write(value, write.channel)
             writes.append(with_value(thread, write, value))
         thread.tx.set_writes(thread.id, writes)
         thread.tx.drop_blobs(thread.id, ours=True)
-        thread.delete(thread.select("shape IS NULL"))
+        thread.delete(thread.select("(shape IS NULL OR kind = ?)", [LINK]))
     thread.state.converted, thread.state.undecided = False, []
     return count
 
@@ -137,62 +139,66 @@ def duplicate(source: Thread, target: Thread) -> None:
 
 def erase_earlier_removals(thread: Thread, options: Options, dry_run: bool) -> int:
     """Erase the messages that were removed while the thread was in the stock format."""
+    linking.ensure(thread, options)
     gone: dict[Any, Item] = {}
     for at, saved in thread.history():
         manifest, under = fmt.manifest_of(saved), Address.parent_of(saved)
         parent = thread.get(under.ns, under.id) if under.id else None
         if not manifest or not parent or not (earlier := fmt.manifest_of(parent)):
             continue
-        before, after = earlier.holdings(), manifest.holdings()
-        for channel, ref in refs_of(parent.pending_writes):
+        change = Change(earlier.holdings(), after := manifest.holdings())
+        for _, channel, ref in fmt.refs_of(parent):
             if channel in manifest.deltas:
-                before[channel] = before.get(channel, []) + fmt.holes_of(ref)
-        items = removal.dropped(thread, before, after, options.watched(thread))
+                change.written.setdefault(channel, []).extend(fmt.holes_of(ref))
+        items = removal.dropped(thread, change, options.watched(thread))
         if items or gone:
             held = removal.holders(thread, after).keys()
             outside, _ = removal.ancestors_hold(thread, saved.metadata.get("parents") or {})
             added = held - removal.holders(thread, earlier.holdings()).keys()
             gone = {key: item for key, item in gone.items() if at.ns or key not in added}
-            gone |= {i.identity: i for i in items if i.identity not in held | outside}
+            gone |= {name: i for i in items if (name := thread.identity(i)) not in held | outside}
     latest = thread.get("")
     head = latest and fmt.manifest_of(latest)
     held = removal.holders(thread, head.holdings() if head else {}).keys()
     items = [item for key, item in gone.items() if key not in held]
-    return erasure.erase(thread, items, dry_run=dry_run).messages if items else 0
+    count = destroy.erase(thread, items, dry_run=dry_run).messages if items else 0
+    thread.state.replaced.clear()
+    return count
 
 
 def writes_may_erase(
-    thread: Thread, options: Options, at: Address, writes: Any, null: bool
+    thread: Thread, options: Options, guard: Guard, writes: Any, null: bool
 ) -> bool:
     """In the stock format: whether these writes need the thread to be rewritten."""
     watched = options.watched(thread)
-    return Guard(thread, at.id).behind or any(
-        (null or channel not in watched) and channel[:2] != "__" and has_removal(value)
+    return guard.is_behind or any(
+        (null or channel not in watched) and not is_internal(channel) and has_removal(value)
         for channel, value in writes
     )
 
 
 def has_removal(value: Any) -> bool:
     values = value if isinstance(value, list) else [value]
-    is_removal = (msg.is_message(v) and msg.type_of(v) == "remove" for v in values)
+    is_removal = (is_message(v) and type_of(v) == "remove" for v in values)
     return removal.is_overwrite(value) or any(is_removal)
 
 
 def put_may_erase(
     thread: Thread,
     options: Options,
+    guard: Guard,
     under: Address,
     checkpoint: Checkpoint,
     metadata: Mapping[str, Any],
 ) -> bool:
     """In the stock format: whether this checkpoint needs the thread to be rewritten."""
     state = thread.state
-    if state.purged_at or state.held or options.keep_last or checkpoint["id"] < state.fence:
+    if guard.is_behind or state.held or options.keep_last:
         return True
     parent = thread.get(under.ns, under.id) if under.id else None
     if parent is None or fmt.manifest_of(parent):
         return parent is not None
-    for channel in options.watched(thread):
+    for channel in (*options.watched(thread), PREVIOUS):
         before = parent.checkpoint["channel_values"].get(channel)
         after = checkpoint["channel_values"].get(channel)
         if isinstance(after, _DeltaSnapshot) or loses(
@@ -208,9 +214,9 @@ def put_may_erase(
 
 def loses(before: Any, after: Any, *, edits: bool) -> bool:
     def messages(value: Any) -> dict[Any, Any]:
-        flat = isinstance(value, list) and all(map(msg.is_message, value))
-        found = value if flat else filter(msg.is_message, walk(value))
-        return {msg.field(message, "id") or msg.gist(message): message for message in found}
+        flat = isinstance(value, list) and all(map(is_message, value))
+        found = value if flat else filter(is_message, walk(value))
+        return {field(message, "id") or msg.gist(message): message for message in found}
 
     if after is None:
         return False

@@ -6,23 +6,12 @@ from datetime import datetime
 from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint.backends.base import Address
-from lg_context.checkpoint.codec import derived as records
+from lg_context.checkpoint.codec import derived
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import Manifest, Ref, Written
-from lg_context.checkpoint.items import MESSAGES
-from lg_context.checkpoint.thread import Thread
-
-History = dict[Address, tuple[CheckpointTuple, Manifest]]
-
-
-def history(thread: Thread) -> History:
-    """A converted thread's checkpoints, newest first."""
-    found = {
-        Address.of(saved.config): (saved, manifest)
-        for saved in thread.tx.saver.list(thread.config)
-        if (manifest := fmt.manifest_of(saved))
-    }
-    return dict(sorted(found.items(), key=lambda entry: entry[0].id, reverse=True))
+from lg_context.checkpoint.codec.references import Ref, Written
+from lg_context.checkpoint.erasure import replacement
+from lg_context.checkpoint.items import LINK, MESSAGES, Item
+from lg_context.checkpoint.thread import History, Thread
 
 
 def written_at(saved: CheckpointTuple) -> datetime:
@@ -44,7 +33,7 @@ def survey(
 def outdated(saved: History, keep_last: int | None, cutoff: datetime | None) -> set[Address]:
     """Each namespace keeps its newest checkpoints, and a subgraph call goes with its caller's."""
     kept: dict[str, list[Address]] = {}
-    for at, (checkpoint, _) in saved.items():
+    for at, (checkpoint, _) in reversed(saved.items()):
         newer = kept.setdefault(at.ns, [])
         within = len(newer) < (keep_last or len(saved))
         if not newer or (within and (cutoff is None or written_at(checkpoint) >= cutoff)):
@@ -80,7 +69,7 @@ def prune(
     thorough: bool = True,
     dry_run: bool = False,
 ) -> int:
-    saved = history(thread)
+    saved = thread.survey()
     doomed = outdated(saved, keep_last, cutoff)
     if not dry_run and (doomed or thorough):
         delete(thread, saved, doomed, thorough=thorough)
@@ -88,7 +77,7 @@ def prune(
 
 
 def delete_runs(thread: Thread, doomed: set[Address]) -> None:
-    saved = history(thread)
+    saved = thread.survey()
     if doomed & replayed(saved, saved.keys() - doomed):
         raise ValueError(
             f"Later checkpoints of thread {thread.id!r} rebuild a DeltaChannel from these runs. "
@@ -99,7 +88,7 @@ def delete_runs(thread: Thread, doomed: set[Address]) -> None:
 
 def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bool) -> None:
     """`thorough` looks at all the thread's items, and not just at those of these checkpoints."""
-    oldest = {at.ns: at.id for at in saved if at not in doomed}
+    oldest = {at.ns: at.id for at in reversed(saved) if at not in doomed}
     refs: dict[Address, list[Ref]] = {at: manifest.refs() for at, (_, manifest) in saved.items()}
     for write in thread.tx.writes(thread.id):
         at = Address(thread.id, write.ns, write.checkpoint_id)
@@ -113,23 +102,34 @@ def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bo
     used = fmt.numbers_in(ref for at in refs.keys() - doomed for ref in refs[at])
     if thorough:
         items = thread.select("shape IS NULL")
-        kept = [record for record in records.live(thread) if record.number in used]
-        used.update(*map(records.blocks_of, kept))
+        kept = [record for record in derived.live(thread) if record.number in used]
+        used.update(*map(derived.blocks_of, kept))
     else:
         items = thread.load(
             list(fmt.numbers_in(r for at in doomed for r in refs.get(at, ())) - used)
         )
     garbage = [item for item in items if item.number not in used and item.shape is None]
+    if any(item.kind in MESSAGES for item in garbage):
+        garbage = list(set(garbage) - replacements_in(thread, used))
     thread.delete(garbage)
+    if garbage and (links := thread.select("kind = ?", [LINK])):
+        numbers = {item.number for item in garbage}
+        thread.delete([link for link in links if numbers.issuperset((link.shape or {})["items"])])
     if keys := {item.key or "" for item in garbage if item.kind in MESSAGES}:
         thread.note_erasure(keys - {i.key for i in thread.with_keys(keys) if i.is_live_message})
     elif garbage and thorough:
         thread.note_erasure()
 
 
+def replacements_in(thread: Thread, numbers: Collection[int]) -> set[Item]:
+    """The messages that are read in the place of erased ones among these items."""
+    erased = (item for item in thread.select("shape IS NOT NULL") if item.number in numbers)
+    return {live for item in erased for live in replacement.standing_for(thread, item)}
+
+
 def is_abandoned(thread: Thread) -> bool:
     in_use = thread.tx.exists(thread.id) or thread.tx.writes(thread.id)
-    return not in_use and any(thread.state.counts)
+    return not in_use and not thread.tx.shared_threads([thread.id]) and any(thread.state.counts)
 
 
 def delete_thread(thread: Thread) -> None:

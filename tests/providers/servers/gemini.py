@@ -10,7 +10,9 @@ def _named(turn, kind):
 
 
 class Gemini(Provider):
-    """Stricter than Gemini, which accepts a dummy in place of a signature that was lost."""
+    """Stricter than Gemini, which checks the signatures of the current turn alone."""
+
+    checks_earlier_turns = True
 
     def __init__(self, model):
         super().__init__(model)
@@ -20,13 +22,18 @@ class Gemini(Provider):
         turns = body["contents"]
         require(turns[-1]["role"] == "user", "Requests ending with a model turn are not supported.")
         nothing = {"role": None, "parts": []}
-        for before, turn in zip([nothing, *turns], turns, strict=False):
+        said = (
+            at for at, t in enumerate(turns) if t["role"] == "user" and "text" in t["parts"][-1]
+        )
+        asked = max(said, default=0)
+        for at, (before, turn) in enumerate(zip([nothing, *turns], turns, strict=False)):
             answered = _named(turn, "functionResponse") == _named(before, "functionCall")
             require(answered, "Function response parts must match the function call parts.")
             if calls := [part for part in turn["parts"] if "functionCall" in part]:
                 require(before["role"] == "user", "A function call must follow a user turn.")
                 signed = calls[0].get("thoughtSignature") in self._signatures
-                require(signed, "Function call is missing a thought_signature.")
+                exempt = at < asked and not self.checks_earlier_turns
+                require(signed or exempt, "Function call is missing a thought_signature.")
 
     def too_long(self, tokens):
         return Refusal(
@@ -69,7 +76,8 @@ class Interactions(Gemini):
         results = [step["call_id"] for step in steps if step["type"] == "function_result"]
         require(calls == results, "Function results must match the function calls.")
         require(steps[-1]["type"] in ("user_input", "function_result"), "Ends on a model turn.")
-        for before, step in itertools.pairwise(steps):
+        asked = max((at for at, s in enumerate(steps) if s["type"] == "user_input"), default=0)
+        for before, step in itertools.pairwise(steps[0 if self.checks_earlier_turns else asked :]):
             if step["type"] == "function_call" and before["type"] != "function_call":
                 signed = before.get("signature") in self._signatures
                 require(signed, "Function call is missing a thought signature.")

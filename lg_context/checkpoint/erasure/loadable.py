@@ -1,0 +1,72 @@
+"""Making sure that a redaction leaves a state that the application's classes still accept."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from lg_context.checkpoint.codec import objects
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.reader import Reader
+from lg_context.checkpoint.codec.references import Manifest, Ref
+from lg_context.checkpoint.items import PACKED, Item
+from lg_context.checkpoint.thread import Thread
+from lg_context.messages.fields import is_message
+from lg_context.provenance import UnloadableError
+from lg_context.upstream.channels import is_internal
+from lg_context.values import parts, walk
+
+StateClasses = Callable[[], Mapping[type, Collection[str]]]
+
+
+@contextmanager
+def checked(thread: Thread, changed: Collection[Item], classes: StateClasses) -> Iterator[None]:
+    """Raise if the block, which edits these items, makes anything fail to load that loaded before.
+
+    LangGraph would turn such an object into a plain dict, or fail on every later turn.
+    """
+    numbers = {item.number for item in changed}
+    values: dict[int, Ref] = {}
+    states: dict[int, Manifest] = {}
+    for saved, manifest in thread.survey().values() if numbers else ():
+        written = [("__write__", ref) for *_, ref in fmt.refs_of(saved)]
+        for channel, ref in [*manifest.values.items(), *written]:
+            if not (head := fmt.head_of(ref)):
+                continue
+            if head in numbers and not is_internal(channel):
+                states[head] = manifest
+            if head in numbers or (fmt.holes_of(ref) and thread.load([head])[0].kind == PACKED):
+                values[head] = ref
+    schemas = classes() if states else {}
+
+    def accepted() -> Counter[str]:
+        reader = Reader(thread)
+        loaded = [part for ref in values.values() for part in walk(reader.decode(ref))]
+        for manifest in states.values() if schemas else ():
+            state = reader.checkpoint(manifest)["channel_values"]
+            for schema, fields in schemas.items():
+                with suppress(Exception):
+                    loaded.append(schema(**{name: state[name] for name in fields if name in state}))
+        return Counter(type(part).__name__ for part in loaded if _is_valid_object(part))
+
+    before = accepted()
+    yield
+    if refusing := before - accepted():
+        raise UnloadableError(
+            f"With the text redacted, {', '.join(sorted(refusing))} would refuse a value in this "
+            "thread's state, so nothing was erased. Purge the messages by id. Or give the field "
+            "another value with update_state(), prune() the thread, and purge the text again."
+        )
+
+
+def _is_valid_object(value: Any) -> bool:
+    if objects.is_container(value) or is_message(value):
+        return False
+    if isinstance(value, BaseModel):  # LangGraph builds an invalid one all the same.
+        try:
+            type(value).model_validate(dict(parts(value)), by_name=True)
+        except Exception:
+            return False
+    return True

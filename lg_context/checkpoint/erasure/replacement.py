@@ -1,0 +1,121 @@
+"""Compaction: an update that removes messages and puts new ones before the survivors replaces them.
+
+A replaced message is erased like any other. Its row names what replaced it, and that is read in its
+place, so that every other branch knows as much as the one that was compacted.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from lg_context.checkpoint.codec import messages as msg
+from lg_context.checkpoint.items import Item, remember
+from lg_context.checkpoint.thread import Thread
+from lg_context.messages.fields import type_of
+
+SUMMARIES = 16
+"""How many replacements a thread remembers. Older ones have long been replaced in turn."""
+
+Replacements = dict[Item, dict[str, Any]]
+"""For each replaced message, what its row is to hold."""
+
+
+def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
+    """The messages of one list that an update replaced. Both lists hold only live messages."""
+    places: dict[Hashable, list[int]] = {}
+    for place, item in enumerate(before):
+        places.setdefault(thread.identity(item), []).append(place)
+    # The survivors cut both lists into gaps, and each gap is known by the survivor that ends it.
+    added: dict[int, list[Item]] = {}
+    waiting: list[Item] = []
+    last, known = -1, set(before)
+    for item in after:
+        own = places.get(thread.identity(item), [])
+        if not own or (item not in known and item.key in thread.state.summaries):
+            waiting.append(item)  # A summary may keep its id, and is then a new version.
+        elif (later := bisect_right(own, last)) < len(own):
+            last = own[later]
+            added |= {last: waiting} if waiting else {}
+            waiting = []
+    if summaries := [item for item in waiting if is_summary(item, opens_list=last < 0)]:
+        added[last := len(before)] = summaries
+    if not added:
+        return {}
+    new = {thread.identity(item) for items in added.values() for item in items}
+    staying = set(map(thread.identity, after)) - new
+    ends = sorted(added)
+    found: Replacements = {}
+    for place, item in enumerate(before[:last]):
+        if thread.identity(item) not in staying:
+            end = ends[min(bisect_right(ends, place), len(ends) - 1)]
+            found[item] = {"by": [[each.number, each.key] for each in added[end]]}
+    # A summary that is only edited replaces nothing.
+    return found if any(thread.identity(item) not in new for item in found) else {}
+
+
+def is_summary(item: Item, *, opens_list: bool) -> bool:
+    """With no survivor after it, a new message is most often just the next thing that was said."""
+    marked = msg.replaced(item.value) or msg.mark(item.value, "lc_source") == "summarization"
+    return bool(marked) or (opens_list and type_of(item.value) == "system")
+
+
+def standing_for(thread: Thread, erased: Item) -> list[Item]:
+    """The live messages in an erased one's place.
+
+    A replacement may have been replaced in turn, thousands of times, so this does not recurse.
+    """
+    known, stack = thread.cache.replacements, [erased]
+    waiting: dict[int, list[Item]] = {}
+    while stack:
+        item = stack[-1]
+        if item.number in known:
+            stack.pop()
+        elif item.number not in waiting:
+            waiting[item.number] = by = _replacers(thread, item)
+            stack += [each for each in by if each.shape is not None and each.number not in waiting]
+        else:
+            chains = (known.get(i.number, []) if i.shape else [i] for i in waiting[item.number])
+            known[item.number] = list(dict.fromkeys(live for chain in chains for live in chain))
+    return known[erased.number]
+
+
+def _replacers(thread: Thread, erased: Item) -> list[Item]:
+    found = []
+    for number, key in (erased.shape or {}).get("by", ()):
+        same = [thread.cache.items[number]] if number in thread.cache.items else []
+        same = same or thread.existing([number])
+        if not same and key:  # A thread's items get new numbers each time that it is converted.
+            same = thread.loaded([i for i in thread.with_keys([key]) if i.kind != "removal"][-1:])
+        found += same
+    return found
+
+
+def note(thread: Thread, shapes: Iterable[dict[str, Any]]) -> None:
+    """Remember that the present erasure puts these replacements in place."""
+    for number, key in (each for shape in shapes for each in shape["by"]):
+        remember(thread.state.summaries, str(key or number), thread.erasure, SUMMARIES)
+
+
+def as_read(thread: Thread, items: list[Item], has_seen: Callable[[int], bool]) -> list[Item]:
+    """The list as a writer has it: without the replacements of erasures that it has not seen."""
+    unseen = {name for name, erasure in thread.state.summaries.items() if not has_seen(erasure)}
+    whole = inserted(thread, items)
+    return [i for i in whole if i.shape or str(i.name) not in unseen] if unseen else whole
+
+
+def inserted(thread: Thread, items: list[Item]) -> list[Item]:
+    """The list with each replacement before the last of the messages that it replaced."""
+    replaced = [(at, item) for at, item in enumerate(items) if item.shape and "by" in item.shape]
+    if not replaced:
+        return items
+    present = {thread.identity(item) for item in items if item.is_live_message}
+    places = {
+        name: (at, live)
+        for at, item in replaced
+        for live in standing_for(thread, item)
+        if (name := thread.identity(live)) not in present
+    }
+    before: dict[int, list[Item]] = {}
+    for at, live in places.values():
+        before.setdefault(at, []).append(live)
+    return [each for at, item in enumerate(items) for each in (*before.get(at, ()), item)]

@@ -1,0 +1,71 @@
+"""The runs in flight in this process, and which erasures each of them knows of."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from langchain_core.runnables import RunnableConfig
+
+from lg_context.checkpoint.backends.base import Address
+from lg_context.upstream.config import is_from_node, runtime_of
+
+
+@dataclass(eq=False)
+class Run:
+    thread_id: str
+    erasures: int
+    """How many erasures the thread had had when the run read it."""
+    control: Any
+    """LangGraph's `RunControl`, which the run shares with its subgraphs."""
+    tasks: set[str]
+    """The tasks whose writes it has made or read. Other runs may write beside them."""
+    learned: dict[int, str] = field(default_factory=dict)
+    """For a later erasure, the checkpoint from which on the run holds nothing that it erased."""
+    texts: set[str] = field(default_factory=set)
+    message_ids: set[str] = field(default_factory=set)
+    """With `texts`, what was purged meanwhile, and perhaps is in the run's memory alone."""
+    ahead: dict[Address, list[Any]] = field(default_factory=dict)
+    """The references of its latest writes, which can arrive before earlier checkpoints do."""
+
+    def knows(self, erasure: int, checkpoint_id: str) -> bool:
+        if erasure <= self.erasures:
+            return True
+        return erasure in self.learned and self.learned[erasure] <= checkpoint_id
+
+
+class Runs:
+    """A run is known by its stream writer, which LangGraph makes anew for each and then lets go.
+
+    So a purged text is kept in memory for exactly as long as a run could write it again.
+    """
+
+    def __init__(self) -> None:
+        self.by_writer: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
+        self.by_control: WeakValueDictionary[tuple[str, int], Run] = WeakValueDictionary()
+        self.lock = threading.Lock()
+
+    def note_read(self, config: RunnableConfig, erasures: int, tasks: set[str]) -> None:
+        """A run starts by reading its thread."""
+        runtime, at = runtime_of(config), Address.of(config)
+        if runtime and not at.ns and not is_from_node(config):
+            run = Run(at.thread_id, erasures, runtime.control, tasks)
+            with self.lock:
+                self.by_writer[runtime.stream_writer] = run
+                self.by_control[at.thread_id, id(runtime.control)] = run
+        elif known := self.of(config):
+            known.tasks |= tasks
+
+    def of(self, config: RunnableConfig) -> Run | None:
+        """The run that writes with this config. `update_state` and direct calls have none."""
+        if not (runtime := runtime_of(config)):
+            return None
+        at = Address.of(config)
+        if at.ns:
+            return self.by_control.get((at.thread_id, id(runtime.control)))
+        run = None if is_from_node(config) else self.by_writer.get(runtime.stream_writer)
+        return run if run and run.thread_id == at.thread_id else None
+
+    def on(self, thread_id: str) -> list[Run]:
+        with self.lock:
+            return [run for run in self.by_writer.values() if run.thread_id == thread_id]

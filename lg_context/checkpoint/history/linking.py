@@ -1,0 +1,35 @@
+"""Giving a thread the links that it lacks, because it is from a stock saver or from format 1."""
+
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.erasure import copies, removal
+from lg_context.checkpoint.items import LINK, VALUES
+from lg_context.checkpoint.options import Options
+from lg_context.checkpoint.thread import Thread
+
+
+def ensure(thread: Thread, options: Options) -> None:
+    """It reads all of the thread's history, so it waits until an erasure needs the links."""
+    if thread.state.linked:
+        return
+    thread.delete(thread.select("kind = ?", [LINK]))
+    history, watched = thread.survey(), options.watched(thread)
+    used, seen = set[int](), dict[int, int]()
+    for write in thread.tx.writes(thread.id):
+        at = Address(thread.id, write.ns, write.checkpoint_id)
+        if isinstance(value := thread.gate.loads_typed((write.type, write.blob)), fmt.Written):
+            task, is_watched = write.task_id, write.channel in watched
+            copies.note_value(thread, at, write.channel, value.ref, task=task, watched=is_watched)
+            used |= fmt.numbers_in([value.ref], seen)
+    for at, (saved, manifest) in history.items():
+        under, around = Address.parent_of(saved), (saved.metadata.get("parents") or {}).values()
+        parent = history[under][1] if under in history else None
+        copies.note_checkpoint(thread, at, manifest, parent, around)
+        if parent:
+            removal.notice_habits(thread, parent, manifest)
+        used |= fmt.numbers_in(manifest.refs(), seen)
+    # A resume value that a later one overwrote is left over, and no link would lead to it.
+    if not thread.tx.shared_threads([thread.id]):
+        values = (item for item in thread.select("shape IS NULL") if item.kind in VALUES)
+        thread.delete([item for item in values if item.number not in used])
+    thread.state.linked = True

@@ -1,0 +1,216 @@
+"""Finding a text in a string: in any letter case, Unicode form or escaping, and by whole words."""
+
+import html
+import json
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+from urllib.parse import unquote
+
+PLACEHOLDER = "[redacted]"
+MIN_BYTES = 4
+TOKEN_LENGTH = 12
+"""From this length on, a mix of letters and digits does not turn up by chance."""
+ESCAPE_DEPTH = 4
+"""A URL inside JSON inside a tool's JSON result, quoted by an error, is escaped four times."""
+BASE64_LENGTH = 60
+"""Base64 is often wrapped at 64 or 76 characters a line, and few words or paths are that long."""
+
+Span = tuple[int, int]
+
+EMAIL = re.compile(r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+")
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+BASE64 = re.compile(r"[A-Za-z0-9+/=_-]*")
+# Thai, Lao, Burmese, Khmer, Korean, Japanese and Chinese put no space at the edge of a word.
+UNSPACED = r"\u0e00-\u0eff\u1000-\u11ff\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7ff\U00020000-\U0003ffff"
+# Accents, and the vowel signs of Hebrew, Arabic and Indian scripts, are not `\w`.
+MARKS = r"\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"
+LETTER = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
+# Each of these matches at a position that is inside a word, or inside an e-mail address.
+INSIDE_WORD = re.compile(
+    rf"(?<={LETTER})(?=_*{LETTER})|(?<={LETTER}_)(?={LETTER})|(?<=\d)(?=\.\d)|(?<=\d\.)(?=\d)"
+)
+INSIDE_ADDRESS = re.compile(rf"(?<={LETTER})(?=[._+-]*{LETTER})|(?<={LETTER}[._+-])(?={LETTER})")
+
+
+def _unescape(escape: str) -> str:
+    if escape[1] in "xU":
+        return chr(min(int(escape[2:], 16), 0x10FFFF))
+    return "'" if escape == "\\'" else str(json.loads(f'"{escape}"'))
+
+
+class Escaping(NamedTuple):
+    pattern: re.Pattern[str]
+    decode: Callable[[str], str]
+
+    def undo(self, string: str) -> str:
+        return self.pattern.sub(lambda match: self.decode(match[0]), string)
+
+    def restore(self, string: str, spans: list[Span]) -> list[Span]:
+        """Where these spans of `undo(string)` are in `string`."""
+        ends, shifts = [0], [0]
+        for match in self.pattern.finditer(string):
+            shifts.append(shifts[-1] + len(match[0]) - len(self.decode(match[0])))
+            ends.append(match.end() - shifts[-1])
+
+        def place(at: int) -> int:
+            return at + shifts[bisect_right(ends, at) - 1]
+
+        return [(place(start), place(end)) for start, end in spans]
+
+
+HEX = "[0-9a-fA-F]"
+BACKSLASHES = Escaping(
+    re.compile(
+        rf"\\u[dD][89abAB]{HEX}{{2}}\\u[dD][c-fC-F]{HEX}{{2}}"
+        rf"|\\(?:u{HEX}{{4}}|U{HEX}{{8}}|x{HEX}{{2}}|[\\/\"'bfnrt])"
+    ),
+    _unescape,
+)
+ESCAPINGS = (
+    BACKSLASHES,
+    Escaping(re.compile(rf"%[0-7]{HEX}|%[c-fC-F]{HEX}(?:%[89abAB]{HEX}){{1,3}}"), unquote),
+    Escaping(re.compile(r"&#?\w{2,8};"), html.unescape),
+)
+
+
+class Folding(dict[int, str]):
+    """Each character in one letter case and one Unicode form, worked out when it is first met."""
+
+    def __missing__(self, code: int) -> str:
+        caseless = unicodedata.normalize("NFKD", chr(code)).casefold()
+        self[code] = folded = unicodedata.normalize("NFKD", caseless)
+        return folded
+
+
+FOLDING = Folding()
+
+
+def fold(string: str) -> str:
+    return string.lower() if string.isascii() else string.translate(FOLDING)
+
+
+def is_long_enough(text: str) -> bool:
+    long = len(text.strip().encode(errors="replace")) >= MIN_BYTES
+    return long and fold(text.strip()) not in PLACEHOLDER
+
+
+def check_text(text: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"text must be a string, not {type(text).__name__}.")
+    if not is_long_enough(text):
+        raise ValueError(
+            f"A text of under {MIN_BYTES} bytes, or a part of {PLACEHOLDER}, would match all over "
+            "the thread. Pass more of it, or pass message_ids."
+        )
+
+
+def is_token(text: str) -> bool:
+    """Whether a text is long and mixed enough to match inside a longer word, as a key is."""
+    mixed = re.search(r"[^\W\d_]", text) and re.search(r"\d", text)
+    spaced = len(text.split()) > 1
+    return len(text) >= TOKEN_LENGTH and bool(mixed) and not spaced and not EMAIL.fullmatch(text)
+
+
+def is_distinctive(text: str) -> bool:
+    """Whether a text is surely the same thing wherever it stands, and never a coincidence."""
+    digits = len(re.findall(r"\d", text))
+    return is_token(text) or bool(EMAIL.fullmatch(text)) or digits >= 10
+
+
+class Found(NamedTuple):
+    spans: list[Span]
+    """The matches, in order and without overlaps."""
+    inside: int
+    """How often a text stands inside a longer word, an address, a UUID or base64."""
+
+
+class Matcher:
+    def __init__(self, texts: Collection[str]) -> None:
+        self.texts = {text.strip() for text in texts}
+        # A line may break at a space, and a URL's query writes one as a plus.
+        self.patterns = {
+            text: re.compile(r"[\s+]+".join(map(re.escape, fold(text).split())))
+            for text in self.texts
+        }
+
+    def holds(self, string: str) -> bool:
+        return bool(self.find(string).spans)
+
+    def find(self, string: str) -> Found:
+        whole: list[Span] = []
+        partial: set[Span] = set()
+        for view, steps in _unescaped(string):
+            for is_whole, spans in self._search(view).items():
+                for escaping, source in reversed(steps) if spans else ():
+                    spans = escaping.restore(source, spans)
+                (whole.extend if is_whole else partial.update)(spans)
+        return Found(_merged(whole), len(partial.difference(whole)))
+
+    def _search(self, string: str) -> dict[bool, list[Span]]:
+        """The spans of the texts as they are written, by whether each is a whole match."""
+        folded, found = fold(string), dict[bool, list[Span]]()
+        starts: list[int] | range | None = None
+        for text, pattern in self.patterns.items():
+            edge = INSIDE_ADDRESS if EMAIL.fullmatch(text) else INSIDE_WORD
+            anywhere, position = is_token(text), 0
+            while match := pattern.search(folded, position):
+                starts = starts or _starts(string, folded)
+                start, end = bisect_left(starts, match.start()), bisect_left(starts, match.end())
+                is_inside = any(edge.match(folded, at) for at in match.span())
+                is_whole = (starts[start], starts[end]) == match.span() and (
+                    anywhere or not (is_inside or _is_encoded(string, start, end))
+                )
+                found.setdefault(is_whole, []).append((start, end))
+                position = match.end() if is_whole else match.start() + 1
+        return found
+
+
+def _unescaped(string: str) -> Iterator[tuple[str, list[tuple[Escaping, str]]]]:
+    """The string under each sequence of decodings that changes it, with those decodings.
+
+    No single view will do, since a password may itself hold a backslash or a percent sign.
+    """
+    views: list[tuple[str, list[tuple[Escaping, str]]]] = [(string, [])]
+    seen = {string}
+    for view, steps in views:
+        yield view, steps
+        for escaping in ESCAPINGS if len(steps) < ESCAPE_DEPTH else ():
+            if (plainer := escaping.undo(view)) not in seen:
+                seen.add(plainer)
+                views.append((plainer, [*steps, (escaping, view)]))
+
+
+def _starts(string: str, folded: str) -> list[int] | range:
+    """Where each character of `string` starts in `folded`, and where the last one ends."""
+    if len(string) == len(folded):
+        return range(len(string) + 1)
+    return list(accumulate((len(FOLDING[ord(c)]) for c in string), initial=0))
+
+
+def _is_encoded(string: str, start: int, end: int) -> bool:
+    """Whether a span lies in a UUID or in base64, where `-`, `+` and `/` are no edge of a word."""
+    if not BASE64.fullmatch(string, start, end):
+        return False
+    before = string[max(0, start - BASE64_LENGTH) : start]
+    sides = (BASE64.match(side) for side in (before[::-1], string[end : end + BASE64_LENGTH]))
+    left, right = (side[0] if side else "" for side in sides)
+    run = left[::-1] + string[start:end] + right
+    for uuid in UUID.finditer(run.lower()):
+        if uuid.start() <= len(left) and len(run) - len(right) <= uuid.end():
+            return True
+    # Two fifths of base64 are capitals, and far less of a path or a name.
+    return len(run) >= BASE64_LENGTH and 0.2 < sum(map(str.isupper, run)) / len(run) < 0.7
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged

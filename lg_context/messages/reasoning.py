@@ -1,0 +1,103 @@
+"""Taking a model's reasoning out of its reply.
+
+Reasoning comes signed or encrypted, so it can be neither searched nor edited, and the provider can
+read it again. Whatever the model could see must be assumed to be in it.
+"""
+
+from typing import Any
+
+from lg_context.messages.fields import blocks, call_ids, field, type_of
+from lg_context.messages.matching import PLACEHOLDER
+from lg_context.values import with_parts
+
+THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+SEALED_BLOCKS = (*THINKING, "function_call_signature")
+SEALED_FIELDS = {
+    "signature",
+    "thought_signature",
+    "thoughtSignature",
+    "__gemini_function_call_thought_signatures__",
+    "reasoning_details",
+    "thinking_blocks",
+    "logprobs",  # These spell out the reply token by token, where no search finds a text.
+}
+# The fields under which clients put signatures. A call's arguments are the user's own data.
+CARRIERS = {"extras", "extra_content", "google", "provider_specific_fields", "tool_calls", "value"}
+# OpenAI refuses these items, and the id of any other, without the reasoning that led to them.
+HOSTED_CALLS = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "mcp_call",
+    "server_tool_call",
+    "server_tool_result",
+)
+
+
+def without_reasoning(message: Any) -> Any:
+    """The message without reasoning and signatures, or the same object if it has none."""
+    if type_of(message) != "ai":
+        return message
+    extra = field(message, "additional_kwargs") or {}
+    first = [extra.get("reasoning"), *blocks(message)]
+    by_openai = any(isinstance(b, dict) and str(b.get("id")).startswith("rs_") for b in first)
+    old = {name: field(message, name) for name in ("content", "tool_calls", "response_metadata")}
+    old["additional_kwargs"] = extra
+    new = {name: _unsigned(part) for name, part in old.items()}
+    new["additional_kwargs"] = _without_loose(new["additional_kwargs"], by_openai)
+    if isinstance(content := new["content"], list):
+        kept = [block for block in content if not _is_sealed(block, by_openai)]
+        new["content"] = list(map(_without_item_id, kept)) if by_openai else kept
+        if content and not kept:
+            new["content"] = "" if call_ids(message) else PLACEHOLDER
+    if by_openai and new["response_metadata"]:
+        new["response_metadata"] = _dropped(new["response_metadata"], "id")
+    message = with_parts(message, {name: part for name, part in new.items() if part != old[name]})
+    if isinstance(message, dict) and (plain := _without_loose(_unsigned(message))) != message:
+        return plain
+    return message
+
+
+def _is_sealed(block: Any, by_openai: bool) -> bool:
+    if not isinstance(block, dict):
+        return False
+    kind = block.get("type")
+    if kind == "non_standard":
+        return _is_sealed(block.get("value"), by_openai)
+    if kind == "compaction":  # Claude's is plain text, which redaction can edit.
+        return "encrypted_content" in block
+    return kind in SEALED_BLOCKS or (by_openai and kind in HOSTED_CALLS)
+
+
+def _unsigned(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unsigned, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _unsigned(part) if key in CARRIERS else part
+        for key, part in value.items()
+        if key not in SEALED_FIELDS or not part
+    }
+
+
+def _without_loose(fields: dict[str, Any], by_openai: bool = False) -> dict[str, Any]:
+    """Without the reasoning that some clients keep beside the content."""
+    if fields.get("reasoning"):
+        fields = _dropped(fields, "reasoning")
+    if fields.get("reasoning_content"):  # DeepSeek wants the field back.
+        fields = {**fields, "reasoning_content": PLACEHOLDER}
+    return _dropped(fields, "__openai_function_call_ids__") if by_openai else fields
+
+
+def _without_item_id(block: Any) -> Any:
+    if not isinstance(block, dict):
+        return block
+    if "extras" in block:
+        block = {**block, "extras": _dropped(block["extras"], "item_id")}
+    optional = block.get("type") in ("text", "refusal", "function_call", "custom_tool_call")
+    return _dropped(block, "id") if optional else block
+
+
+def _dropped(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: part for key, part in fields.items() if key != name}

@@ -1,0 +1,125 @@
+"""Finding the value that a user means by "my key", in what they said earlier.
+
+A value counts only if the user called it theirs and it has the form of such a thing. "My email is
+down" states no address.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lg_context.messages.matching import EMAIL, PLACEHOLDER, is_long_enough
+
+QUOTED = re.compile(r"[\"'`“‘「](.+?)[\"'`”’」](?![A-Za-z])")
+WORD = r"[!-~]*[^\s\x7f-\U0010ffff.,;:)\"'`]"
+"""A run of ASCII with no space, and without the punctuation that follows it."""
+CODE = rf"(?=[!-~]*\d){WORD}"
+CLAUSE_END = r"(?=[.,;!?]?(?: *\n|$)|[.,;!?] |[，。；！？]| (?:and|but|so|please|btw)\b)"
+NEXT_LINE = r", (?-i:(?!I\b)[A-Z\d])"
+"""How an address goes on after a comma."""
+# Where a password or a name would stand, these only say something about it.
+REMARK = (
+    r"(?!(?:not|an?|the|too|very|still|now|also|wrong|right|in?correct|correct|invalid|valid|weak"
+    r"|strong|short|long|old|new|fine|ok|okay|good|bad|lost|gone|broken|missing|empty|blank|secret"
+    r"|private|safe|secure|expir\w+|required|reset|changed|locked|leaked|saved|stolen|rejected"
+    r"|compromised|misspel\w+|working|failing|irrelevant|unimportant|different|below|above)\b"
+    r"|[不没错什多哪太很])"
+)
+KNOWN_KEY = re.compile(
+    r"(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|AIza|eyJ)(?=.*[\dA-Z])\S{6,}"
+    r"|(?=.*[a-z])(?=.*[A-Z])(?=.*\d.*\d.*\d)[A-Za-z0-9]{20,}"
+)
+"""The prefixes that providers give their keys, or a long random word."""
+
+
+class Kind(NamedTuple):
+    """A kind of personal data: what users call it, and what its value looks like."""
+
+    nouns: str
+    value: str
+    is_credential: bool = False
+
+
+KINDS = (
+    Kind("key|token|secret|credentials?|密钥|秘钥|令牌", CODE, True),
+    Kind("password|passcode|passphrase|密码|口令", rf"{CODE}|{REMARK}{WORD}{CLAUSE_END}", True),
+    Kind("e-?mail(?: address)?|邮箱(?:地址)?", EMAIL.pattern.replace(r"\w", "A-Za-z0-9_")),
+    Kind(
+        "pin|cvv|card|ssn|social security|phone|mobile|cell|passport|iban"
+        "|(?:account|id|licen[cs]e)(?= number)|手机|电话|身份证|护照|(?:银行|信用)?卡",
+        r"(?:[A-Z]{1,2}|[+(])?\d[\d ().-]*\d[Xx]?(?![A-Za-z0-9-]| [A-Z]{2}| (?:years|days|GB))",
+    ),
+    Kind(
+        "address|地址|住址",
+        rf"{CODE}{CLAUSE_END}|\d+\w? [^\n,.;!?]+?(?:{NEXT_LINE}[\w ]*?)*{CLAUSE_END}(?!{NEXT_LINE})"
+        r"|[^\s，。；！？]*\d+[号室][^\s，。；！？]*",
+    ),
+    Kind(
+        "name|名字|姓名",
+        rf"{REMARK}(?:[a-zà-ÿ'’-]+(?: (?-i:[A-Z])[a-zà-ÿ'’-]*){{0,3}}?|[\u4e00-\u9fff]{{2,4}})"
+        + CLAUSE_END,
+    ),
+)
+# With another word before it, as in "primary key" or "branch name", a noun may be nothing personal.
+QUALIFIER = (
+    r"api|access|secret|private|ssh|licen[cs]e|auth|openai|anthropic|aws|github|stripe|wi-?fi|bank"
+    r"|credit|debit|home|work|personal|e?-?mail|ip|login|account|full|real|first|last|new|old"
+    r"|家庭|个人|工作|登录|真实|支付|邮箱|银行卡"
+)
+SUFFIX = r"(?: number| code|号码?)?"
+IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
+
+
+class Secret(NamedTuple):
+    text: str
+    is_whole: bool = True
+    """If not, the value is too short to be redacted alone, and goes only where it was stated."""
+
+
+def named(noun: str) -> tuple[Kind, str] | None:
+    """The kind of data that a phrase such as "API key" names, and the words before its noun."""
+    for kind in KINDS:
+        if match := re.fullmatch(rf"(.*?) ?(?<![a-z])(?:{kind.nouns}){SUFFIX}", noun, re.I):
+            return kind, match[1].strip().lower()
+    return None
+
+
+def is_personal(qualifiers: str) -> bool:
+    return bool(re.fullmatch(rf"(?:(?:{QUALIFIER})[ _]?)*", qualifiers, re.I))
+
+
+def own(noun: str, said: Sequence[str], *, is_explicit: bool) -> list[Secret]:
+    """What the user said that their `noun` is.
+
+    An order that `is_explicit`, such as "from this chat", may also name what is not personal.
+    """
+    kind, wanted = named(noun) or (None, "")
+    if kind is None or not is_personal(wanted):
+        value = f"(?={KNOWN_KEY.pattern}){CODE}" if not is_explicit else CODE
+        kind, wanted = Kind(re.escape(noun), value), ""
+    stated = [found for text in said for found in _statements(kind, text)]
+    alike = [secret for words, secret in stated if set(wanted.split()) & set(words.split())]
+    return alike or [secret for words, secret in stated if not (wanted and words)]
+
+
+def is_own(value: str, said: Sequence[str]) -> bool:
+    """Whether the user gave this very value as a key, a password or the like."""
+    stated = (found for kind in KINDS for text in said for found in _statements(kind, text))
+    return any(secret.text == value for _, secret in stated)
+
+
+def _statements(kind: Kind, text: str) -> Iterator[tuple[str, Secret]]:
+    """Each value of this kind that a text states, with the words that qualify its noun."""
+    noun = rf"(?P<words>(?:(?:{QUALIFIER})[ _]?)*)(?<![a-z])(?:{kind.nouns}){SUFFIX}"
+    value = rf"(?:{QUOTED.pattern}|(?P<value>{kind.value}))"
+    for match in re.finditer(rf"(?:\bmy |我的? ?){noun} ?{IS}{value}", text, re.I):
+        found = match["value"] or match[2]
+        if PLACEHOLDER not in match[0]:
+            short = not is_long_enough(found)
+            whole = text[match.end("words") : match.end()]
+            yield match["words"].lower(), Secret(whole if short else found, not short)
+    if kind.is_credential:
+        # A key is unmistakable by itself, as in "API_KEY=..." or "here is the key sk-...".
+        for match in re.finditer(rf"{noun}[\"']?(?:{IS}|\s+)[\"'`]?(?P<value>{WORD})", text, re.I):
+            if KNOWN_KEY.fullmatch(match["value"]):
+                yield match["words"].lower().replace("_", " "), Secret(match["value"])

@@ -1,0 +1,44 @@
+"""What LangGraph puts into a run's config without documenting it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.runtime import Runtime
+
+CHECKPOINTER = "__pregel_checkpointer"
+RUNTIME = "__pregel_runtime"
+TASK_ID = "__pregel_task_id"
+UPDATE_PATH = "~__interrupt__"
+"""How the task path of a write made by `update_state` starts."""
+
+
+class UpstreamError(RuntimeError):
+    """The installed LangGraph lacks something that this release relies on."""
+
+
+def checkpointer_of(config: Mapping[str, Any]) -> Any:
+    """The checkpointer of the graph that runs a node, or None if it has none."""
+    return _of_node(config, CHECKPOINTER)
+
+
+def runtime_of(config: Mapping[str, Any]) -> Runtime[Any] | None:
+    """The run that a node or a checkpointer is called by, or None outside a run."""
+    runtime: Runtime[Any] | None = _of_node(config, RUNTIME)
+    return runtime
+
+
+def is_from_node(config: Mapping[str, Any]) -> bool:
+    """Whether a checkpointer is called from inside a node, and not by a run's own loop."""
+    return TASK_ID in config.get("configurable", {})
+
+
+def _of_node(config: Mapping[str, Any], key: str) -> Any:
+    given = config.get("configurable", {})
+    # A node's config has the map of its checkpoints, and LangGraph always adds the key beside it.
+    in_node = "langgraph_node" in (config.get("metadata") or ()) and "checkpoint_map" in given
+    if in_node and key not in given:
+        raise UpstreamError(
+            f"This version of LangGraph does not pass {key} to nodes, which lg-context needs. "
+            "Upgrade lg-context, or install a version of langgraph that it declares."
+        )
+    return given.get(key)
