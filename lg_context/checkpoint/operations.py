@@ -29,10 +29,10 @@ class Operations(Store):
         self.cleanup.holders(thread.tasks, thread.erased)
         return result
 
-    def rehearse(self, thread_id: str, work: Callable[[Thread], T]) -> T:
+    def rehearse(self, thread_id: str, work: Callable[[Thread], T], *, links: bool = True) -> T:
         """Do work that only reads. A thread that must first be converted or linked is copied."""
         with self.open(thread_id) as thread:
-            if thread.is_converted() and thread.state.linked:
+            if thread.is_converted() and (thread.state.linked or not links):
                 with thread.rewriting():
                     return work(thread)
             scratch = Memory(InMemorySaver())
@@ -66,7 +66,7 @@ class Operations(Store):
             receipt = Receipt(thread_id, dry_run, not_found=tuple(ids) or (thread_id,))
             count, missed = 0, []
         elif dry_run:
-            receipt, holders = self.rehearse(thread_id, preview)
+            receipt, holders = self.rehearse(thread_id, preview, links=text is None)
             named = {*ids, *receipt.message_ids}
             counts = {a: cleanup.erase_from(a, thread_id, named, text, True) for a in holders}
             count = sum(filter(None, counts.values()))

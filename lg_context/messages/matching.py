@@ -136,11 +136,18 @@ class Matcher:
             text: re.compile(r"[\s+]+".join(map(re.escape, fold(text).split())))
             for text in self.texts
         }
+        # No escaping touches plain letters and digits, so a string without them is soon passed.
+        self.anchors = [
+            max(re.split("[^a-z0-9]", unicodedata.normalize("NFKC", text).lower()), key=len)
+            for text in self.texts
+        ]
 
     def holds(self, string: str) -> bool:
         return bool(self.find(string).spans)
 
     def find(self, string: str) -> Found:
+        if not any(map(fold(string).__contains__, self.anchors)):
+            return Found([], 0)
         whole: list[Span] = []
         partial: set[Span] = set()
         for view, steps in _unescaped(string):

@@ -177,8 +177,8 @@ class Writer:
         if self.passing:
             value = self.guard.without_late_source(channel, kind, value)
         body = thread.dumps(value, kind)
-        # What an erasure may edit as one message's copy must not be shared with another step.
-        is_own = self.passing and copies.has_text(templates.value_of(kind, value))
+        template = templates.value_of(kind, value)
+        is_own = self.passing and copies.is_steps_own(channel, template, self.watched)
         for known in (previous, None if is_own else thread.cache.last_values.get(channel)):
             if known and (known.kind, known.body) == (kind, body):
                 return known

@@ -40,6 +40,15 @@ def has_text(value: Any) -> bool:
     return isinstance(value, str) or any(map(has_text, parts(value).values()))
 
 
+def is_steps_own(channel: str, template: Any, watched: Collection[str]) -> bool:
+    """Whether an erasure may edit a passing value, so that no other step must share its item."""
+    if channel == START and isinstance(template, dict):
+        return any(has_text(template.get(name)) for name in watched)
+    if channel in (START, RESUME, *watched):
+        return has_text(template)
+    return any(map(fields.is_call, walk(template)))
+
+
 def note_value(
     thread: Thread, at: Address, channel: str, ref: Ref, *, task: str | None, watched: bool
 ) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from lg_context.messages.matching import EMAIL, PLACEHOLDER, is_long_enough
 
 QUOTED = re.compile(r"[\"'`“‘「](.+?)[\"'`”’」](?![A-Za-z])")
-WORD = r"[!-~]*[^\s\x7f-\U0010ffff.,;:)\"'`]"
+WORD = r"[!-~]{0,4000}[^\s\x7f-\U0010ffff.,;:)\"'`]"
 """A run of ASCII with no space, and without the punctuation that follows it."""
-CODE = rf"(?=[!-~]*\d){WORD}"
+CODE = rf"(?=[!-~]{{0,200}}\d){WORD}"
 CLAUSE_END = r"(?=[.,;!?]?(?: *\n|$)|[.,;!?] |[，。；！？]| (?:and|but|so|please|btw)\b)"
 NEXT_LINE = r", (?-i:(?!I\b)[A-Z\d])"
 """How an address goes on after a comma."""
@@ -120,6 +120,7 @@ def _statements(kind: Kind, text: str) -> Iterator[tuple[str, Secret]]:
             yield match["words"].lower(), Secret(whole if short else found, not short)
     if kind.is_credential:
         # A key is unmistakable by itself, as in "API_KEY=..." or "here is the key sk-...".
-        for match in re.finditer(rf"{noun}[\"']?(?:{IS}|\s+)[\"'`]?(?P<value>{WORD})", text, re.I):
+        key = r"(?P<value>[\w./+=-]{0,4000}[\w/+=-])"
+        for match in re.finditer(rf"{noun}[\"']?(?:{IS}|\s+)[\"'`]?(?a:{key})", text, re.I):
             if KNOWN_KEY.fullmatch(match["value"]):
                 yield match["words"].lower().replace("_", " "), Secret(match["value"])
