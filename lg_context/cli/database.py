@@ -1,6 +1,7 @@
 """The commands that look into a checkpointer's database, or tidy it."""
 
 import json
+import logging
 import os
 import pkgutil
 import re
@@ -34,6 +35,8 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change
 def serializer() -> Any:
     """The application's serializer. By default, one that imports nothing that a database names."""
     plain = JsonPlusSerializer(allowed_msgpack_modules=None)
+    # It warns of each class that it leaves unloaded, which here is as it should be.
+    logging.getLogger(JsonPlusSerializer.__module__).setLevel(logging.ERROR)
     try:
         if name := os.environ.get("LG_CONTEXT_SERDE"):
             sys.path.append(os.getcwd())
@@ -148,8 +151,8 @@ def find(database: str, text: str, thread_ids: tuple[str, ...], as_json: bool) -
     with open_checkpointer(database) as checkpointer:
         for thread_id in progress(chosen(checkpointer, thread_ids), "Searching"):
             found = vars(checkpointer.purge(thread_id, text=text, dry_run=True))
-            if any(found[name] for name in (*counts, "remaining")):
-                shown = ("thread_id", *counts, "message_ids", "remaining")
+            if any(found[name] for name in (*counts, "left_inside", "remaining")):
+                shown = ("thread_id", *counts, "message_ids", "left_inside", "remaining")
                 rows.append({name: found[name] for name in shown})
     show_rows(rows, as_json, "No thread holds that text.")
 

@@ -44,7 +44,7 @@ def show(receipt: Receipt, cleared: server.Cleared | None, as_json: bool) -> Non
         raise click.ClickException(f"Could not reach {where}. Run this again when it is back.")
     if receipt.remaining:
         raise click.ClickException(
-            "The text is part of an id, a name or an attached file, and remains in "
+            "The text is part of an id, a key, a name or an attached file, and remains in "
             f"{plain(', '.join(receipt.remaining))}. Purge such a message with --id."
         )
     if receipt.not_found:

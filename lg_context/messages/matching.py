@@ -33,7 +33,10 @@ LETTER = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
 INSIDE_WORD = re.compile(
     rf"(?<={LETTER})(?=_*{LETTER})|(?<={LETTER}_)(?={LETTER})|(?<=\d)(?=\.\d)|(?<=\d\.)(?=\d)"
 )
-INSIDE_ADDRESS = re.compile(rf"(?<={LETTER})(?=[._+-]*{LETTER})|(?<={LETTER}[._+-])(?={LETTER})")
+INSIDE_ADDRESS = re.compile(rf"(?<={LETTER})(?=[._-]*{LETTER})|(?<={LETTER}[._-])(?={LETTER})")
+SEPARATOR = r"[ +().-]{0,2}"
+LONG_NUMBER = re.compile(r"(?!(?:\d{1,3}\.){3}\d+$)[+(]?(?:\d[ ().-]{0,2}){10,}")
+"""A phone or card number, in any grouping. An IP address is none."""
 
 
 def _unescape(escape: str) -> str:
@@ -74,6 +77,7 @@ ESCAPINGS = (
     BACKSLASHES,
     Escaping(re.compile(rf"%[0-7]{HEX}|%[c-fC-F]{HEX}(?:%[89abAB]{HEX}){{1,3}}"), unquote),
     Escaping(re.compile(r"&#?\w{2,8};"), html.unescape),
+    Escaping(re.compile(r"\x1b\[[\d;]*m"), lambda colour_code: " "),
 )
 
 
@@ -86,7 +90,8 @@ class Folding(dict[int, str]):
         return folded
 
 
-FOLDING = Folding()
+# Phones and models write typographic apostrophes and hyphens where people type plain ones.
+FOLDING = Folding(str.maketrans(dict.fromkeys("‘’ʼ", "'") | dict.fromkeys("‐‑‒–−", "-")))
 
 
 def fold(string: str) -> str:
@@ -109,7 +114,9 @@ def check_text(text: str) -> None:
 
 
 def is_token(text: str) -> bool:
-    """Whether a text is long and mixed enough to match inside a longer word, as a key is."""
+    """Whether a text is a key or a long number, and so matches inside a longer word too."""
+    if LONG_NUMBER.fullmatch(text):
+        return True
     mixed = re.search(r"[^\W\d_]", text) and re.search(r"\d", text)
     spaced = len(text.split()) > 1
     return len(text) >= TOKEN_LENGTH and bool(mixed) and not spaced and not EMAIL.fullmatch(text)
@@ -117,8 +124,7 @@ def is_token(text: str) -> bool:
 
 def is_distinctive(text: str) -> bool:
     """Whether a text is surely the same thing wherever it stands, and never a coincidence."""
-    digits = len(re.findall(r"\d", text))
-    return is_token(text) or bool(EMAIL.fullmatch(text)) or digits >= 10
+    return is_token(text) or bool(EMAIL.fullmatch(text))
 
 
 class Found(NamedTuple):
@@ -131,16 +137,8 @@ class Found(NamedTuple):
 class Matcher:
     def __init__(self, texts: Collection[str]) -> None:
         self.texts = {text.strip() for text in texts}
-        # A line may break at a space, and a URL's query writes one as a plus.
-        self.patterns = {
-            text: re.compile(r"[\s+]+".join(map(re.escape, fold(text).split())))
-            for text in self.texts
-        }
-        # No escaping touches plain letters and digits, so a string without them is soon passed.
-        self.anchors = [
-            max(re.split("[^a-z0-9]", unicodedata.normalize("NFKC", text).lower()), key=len)
-            for text in self.texts
-        ]
+        self.patterns = {text: _pattern(fold(text)) for text in self.texts}
+        self.anchors = list(map(_anchor, self.texts))
 
     def holds(self, string: str) -> bool:
         return bool(self.find(string).spans)
@@ -174,6 +172,20 @@ class Matcher:
                 found.setdefault(is_whole, []).append((start, end))
                 position = match.end() if is_whole else match.start() + 1
         return found
+
+
+def _pattern(folded: str) -> re.Pattern[str]:
+    if LONG_NUMBER.fullmatch(folded):
+        opening = "" if folded[0].isdigit() else re.escape(folded[0]) + "?"
+        return re.compile(opening + SEPARATOR.join(re.findall(r"\d", folded)))
+    # A line may break at a space, and a URL's query writes one as a plus.
+    return re.compile(r"[\s+]+".join(map(re.escape, folded.split())))
+
+
+def _anchor(text: str) -> str:
+    """What every spelling of the text has: no escaping touches plain letters and digits."""
+    plain = unicodedata.normalize("NFKC", text).lower()
+    return "" if LONG_NUMBER.fullmatch(plain) else max(re.split("[^a-z0-9]", plain), key=len)
 
 
 def _unescaped(string: str) -> Iterator[tuple[str, list[tuple[Escaping, str]]]]:

@@ -9,7 +9,14 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from lg_context.messages.fields import SPEAKERS, is_call, is_message, type_of
-from lg_context.messages.matching import BACKSLASHES, PLACEHOLDER, Matcher, Span, is_distinctive
+from lg_context.messages.matching import (
+    BACKSLASHES,
+    LONG_NUMBER,
+    PLACEHOLDER,
+    Matcher,
+    Span,
+    is_distinctive,
+)
 from lg_context.values import check_depth, is_label, parts, strings, with_parts
 
 # The fields of a message, a content block or a tool call that providers and code match on.
@@ -25,6 +32,8 @@ NESTED = frozenset(
     function function_call extras value source image_url image document file input_audio audio
     annotations citations""".split()  # noqa: SIM905
 )
+UNLIKELY_BYTES = 8
+"""No file holds so many given bytes by chance."""
 PAYLOADS = ("base64", "data", "file_data", "bytes", "url", "image_url")
 ATTACHMENT = re.compile(r"(?:input_)?(?:image(?:_url)?|file|document|audio|video|media)")
 FIELD_NAME = re.compile("[A-Za-z_]+")
@@ -56,7 +65,7 @@ class Redactor:
         if isinstance(value, bytes | bytearray):
             return self.binary(value)
         if type(value) in (int, float):
-            return type(value)() if str(value) in self.matcher.texts else value
+            return type(value)() if self.is_number(str(value)) else value
         if is_label(value):
             return self.spare(value)
         check_depth(depth)
@@ -65,11 +74,18 @@ class Redactor:
         inner = dict(parts(value))
         if isinstance(value, list | tuple) and len(value) == 2 and _is_speaker(value[0]):
             inner.pop(next(iter(inner)))  # The role in ("user", "Hello").
+        if isinstance(value, dict):  # A key that is the whole text may be data, as a user name is.
+            self.remains += sum(self.is_field_name(k) and k in self.matcher.texts for k in value)
         return self.edited(value, {key: self(part, depth + 1) for key, part in inner.items()})
 
     def cautious(self, value: Any) -> Any:
         """Redact only distinctive texts, from a value whose words and numbers are all structure."""
         return Redactor(self.distinctive.texts, self.is_id)(value)
+
+    def is_number(self, number: str) -> bool:
+        whole = number.removesuffix(".0")
+        numbers = (re.sub(r"\D", "", t) for t in self.distinctive.texts if LONG_NUMBER.fullmatch(t))
+        return not self.matcher.texts.isdisjoint((number, whole)) or whole in numbers
 
     def envelope(self, value: Any, depth: int) -> Any:
         """Redact a message or one of its parts, whose fields are known by name."""
@@ -80,7 +96,9 @@ class Redactor:
         check_depth(depth)
         new = {}
         for key, part in fields.items():
-            if key in STRUCTURE or (key == "name" and _names_a_tool(value)):
+            if (key in STRUCTURE and not _is_prose(part)) or (
+                key == "name" and _names_a_tool(value)
+            ):
                 self.spare(part)
             elif key == "name" and is_message(value):
                 # Providers take only letters and digits here, and so no placeholder.
@@ -148,6 +166,7 @@ class Redactor:
                 yield token.span(), token[0] if token[0].isalpha() else "0"
             elif start in escaped or (token[2] and self.is_field_name(token[1][1:-1])):
                 self.left += 1
+                self.remains += token[1][1:-1] in self.matcher.texts
             else:
                 yield (start, end), PLACEHOLDER
 
@@ -164,9 +183,14 @@ class Redactor:
         try:
             holds = self.matcher.holds(data.decode())
         except UnicodeDecodeError:
-            holds = any(text.encode() in data for text in self.distinctive.texts)
+            texts = (text.encode(errors="replace") for text in self.matcher.texts)
+            holds = any(len(text) >= UNLIKELY_BYTES and text in data for text in texts)
         self.left += holds
         self.remains += holds
+
+
+def _is_prose(value: Any) -> bool:
+    return isinstance(value, str) and " " in value
 
 
 def _is_speaker(value: Any) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph.channels import BaseChannel
 from langgraph.runtime import Runtime
 
 CHECKPOINTER = "__pregel_checkpointer"
 RUNTIME = "__pregel_runtime"
+READ = "__pregel_read"
 TASK_ID = "__pregel_task_id"
 UPDATE_PATH = "~__interrupt__"
 """How the task path of a write made by `update_state` starts."""
@@ -25,6 +27,13 @@ def runtime_of(config: Mapping[str, Any]) -> Runtime[Any] | None:
     """The run that a node or a checkpointer is called by, or None outside a run."""
     runtime: Runtime[Any] | None = _of_node(config, RUNTIME)
     return runtime
+
+
+def channels_of(config: Mapping[str, Any]) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+    """The channels of the graph that runs a node, or none outside a graph."""
+    read = _of_node(config, READ)
+    channels: Mapping[str, BaseChannel[Any, Any, Any]] = read.args[1] if read else {}
+    return channels
 
 
 def is_from_node(config: Mapping[str, Any]) -> bool:

@@ -1,5 +1,7 @@
 """A message's copies are found by identity, and a value that merely equals one is left alone."""
 
+import operator
+import threading
 from typing import Annotated, TypedDict
 
 import pytest
@@ -189,6 +191,25 @@ def test_a_workflow_that_saves_only_its_last_answer_keeps_its_history(sqlite):
     for text in ("one", "two", "three"):
         workflow.invoke(text, THREAD)
     assert "ONE" in repr(list(workflow.get_state_history(THREAD)))
+
+
+def test_a_run_in_flight_does_not_bring_back_a_message_that_has_no_id(backend):
+    class Plain(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    def node(state):
+        if state["messages"][-1]["content"] == "slow":
+            update = {"messages": Overwrite(state["messages"][1:])}
+            other = threading.Thread(target=graph.update_state, args=[THREAD, update, "node"])
+            other.start()
+            other.join()
+        return {"messages": [{"role": "assistant", "content": "OK."}]}
+
+    graph, _ = backend.open(chat(node, Plain))
+    for text in (SECRET, "slow"):
+        graph.invoke({"messages": [{"role": "user", "content": text}]}, THREAD, durability="sync")
+    assert [message["content"] for message in said(graph)] == ["OK.", "slow", "OK."]
+    backend.assert_gone()
 
 
 class Edits(MessagesState):

@@ -39,6 +39,14 @@ def redact(text, value):
         ),
         ("4471", "550e8400-4471-41d4-a716-446655440000", None),
         ("10.0.0.1", "10.0.0.1:80 10.0.0.12", "#:80 10.0.0.12"),
+        (
+            "ann@example.com",
+            "?q=from+ann%40example.com \x1b[1mann@example.com",
+            "?q=from+# \x1b[1m#",
+        ),
+        ("(415) 555-0134", "+14155550134, 415.555.0134, (415) 555‑0134", "+1#, #, #"),
+        ("192.168.100.10", "192.168.100.101", None),
+        ("O'Brien", "O’Brien", "#"),
         ("张伟", "我叫张伟啊", "我叫#啊"),
         ("sk-test-4471", "Bearer%20sk-test-4471x", "Bearer%20#x"),
         ("Mark", r"said\nMark", r"said\n#"),
@@ -113,6 +121,12 @@ def test_a_key_that_is_an_id_is_reported_and_a_word_that_is_one_is_only_counted(
     for redactor in (key, word):
         redactor([HumanMessage("", id="sk-test-4471"), HumanMessage("", id="mark")])
     assert (key.remains, word.remains, word.left) == (1, 0, 1)
+
+
+def test_what_stays_whole_as_a_key_or_in_a_file_is_reported():
+    for value in ({"annsmith": 12}, '{"annsmith": 12}', "é annsmith".encode("cp1252")):
+        redactor = Redactor(["annsmith"])
+        assert (redactor(value) is value, redactor.remains) == (True, 1)
 
 
 def test_another_process_can_tell_what_was_redacted():

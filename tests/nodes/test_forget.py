@@ -1,6 +1,7 @@
 import json
+import operator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -123,6 +124,33 @@ def outcome(said, request):
             "forget my email and my pin",
             "My email is #, my PIN is #",
         ),
+        ("My password is 99Balloons", "Forget my password", "My password is #"),
+        ("My password is now tiger99x!", "Forget my password", "My password is now #"),
+        (
+            "My card is 4111 1111 1111 1234 and it failed",
+            "Forget my card",
+            "My card is # and it failed",
+        ),
+        (
+            "My phone is (415) 555-0134 if you need it",
+            "Forget my phone",
+            "My phone is # if you need it",
+        ),
+        (
+            "My PIN is 4821, my phone is 555-0134",
+            "Forget my PIN",
+            "My PIN is #, my phone is 555-0134",
+        ),
+        ("My name is John F. Kennedy. Hi", "Forget my name", "My name is #. Hi"),
+        ("My name is Prof. Jane Doe", "Forget my name", "My name is #"),
+        (
+            "My address is 1 N. Main St, Troy, IL 62704. Thanks",
+            "Forget my address",
+            "My address is #. Thanks",
+        ),
+        ("My address is:\n12 Elm Road\nLeeds LS1 4AB", "Forget my address", "My address is:\n#"),
+        ("My email is a@b.io or c@d.io", "Forget my email", "My email is # or #"),
+        ("我的地址是示例路88号，3栋502室。", "忘掉我的地址", "我的地址是#。"),
         ("We call it Blue Heron", 'forget "Blue Heron"', "We call it #"),
         ("My flight is UA1234", "Delete my flight from this chat", "My flight is #"),
         ("我的手机号是13800138000，记一下", "请把我的手机号忘掉吧", "我的手机号是#，记一下"),
@@ -137,6 +165,10 @@ def test_the_built_in_rule_takes_what_the_user_stated(statement, order, left):
     ("statement", "order"),
     [
         ("My key is not working", "forget my key"),
+        ("My password is case-sensitive", "Forget my password"),
+        ("My password is 8 characters long", "Forget my password"),
+        ("My password is hunter22", "Forget my old password"),
+        ("My name is Mark", "Will you forget my name?"),
         ("my email is down", "Forget my email"),
         ("My password is wrong", "Forget my password"),
         ("My primary key is user_id1", "Forget my key"),
@@ -156,6 +188,35 @@ def test_the_model_is_told_when_only_a_part_was_erased():
         ["My PIN is [redacted]"],
         True,
     )
+
+
+def test_the_model_is_told_of_a_statement_that_the_rule_could_not_read():
+    said = ["My password is hunter22", "My password is purple walrus lamp"]
+    assert outcome(said, "Forget my password") == (["My password is [redacted]", said[1]], True)
+
+
+@pytest.mark.parametrize(
+    "reducer", [add_messages, operator.add, add_messages(format="langchain-openai")]
+)
+def test_the_next_node_sees_no_key_in_any_channel_under_any_reducer(backend, reducer):
+    class State(TypedDict):
+        messages: Annotated[list, reducer]
+        profile: str
+        notes: Annotated[list, operator.add]
+
+    seen = []
+    nodes = [("forget", Forget()), ("look", lambda state: seen.append(dict(state)))]
+    graph, _ = backend.open(StateGraph(State).add_sequence(nodes).add_edge(START, "forget"))
+    graph.invoke(
+        {"messages": [HumanMessage(f"My key is {KEY}")], "profile": KEY, "notes": [KEY]}, THREAD
+    )
+    graph.invoke({"messages": [HumanMessage("Forget my key")]}, THREAD)
+    assert [m.content for m in seen[-1].pop("messages")] == [
+        "My key is [redacted]",
+        "Forget my key",
+    ]
+    assert seen[-1] == {"profile": "[redacted]", "notes": ["[redacted]"]}
+    backend.assert_gone(KEY)
 
 
 def sentences(kind):
@@ -287,7 +348,7 @@ def test_a_removed_result_takes_its_call_and_the_other_results(sqlite):
 
 def test_a_model_reads_a_long_chat_whole_and_is_not_streamed(sqlite):
     def pick(prompt):
-        return f"```json\n{json.dumps({'texts': [KEY, 'made up', 'e'], 'messages': [99]})}\n```"
+        return f"```json\n{json.dumps({'texts': [KEY, 'made up'], 'messages': [99]})}\n```"
 
     picker = ScriptedModel(script=pick, record=True)
     graph, _ = sqlite.open(forgetful(Forget(picker)))

@@ -224,6 +224,8 @@ class Writer:
         """Find or make the item of each of these positions."""
         for at in positions:
             items[at] = self.cached(values[at])
+        if not parent.whole:
+            self.guard.place_unnamed(values, items, parent.items)
         unknown = [at for at in positions if items[at] is None]
         stored: dict[str | None, list[Item]] = {}
         for item in self.thread.with_keys({key_of(values[at]) for at in unknown} - {""}):

@@ -101,6 +101,16 @@ class Guard:
         self.caught |= stale
         return item if stale else None
 
+    def place_unnamed(self, values: list[Any], items: list[Any], parent: list[Item]) -> None:
+        """Fill in erased messages that have no id, if a run still has its parent's whole list."""
+        pairs = list(zip(items, parent, strict=False))
+        if not self.run or len(pairs) < len(parent):
+            return
+        if all(item is old for item, old in pairs if old.shape is None):
+            for at, old in enumerate(parent):
+                if old.is_erased_message and not msg.key_of(values[at]) and not self.knows_of(old):
+                    items[at], self.caught = old, True
+
     def purged_unstored(self, value: Any) -> Item | None:
         """A message that was purged while only the run's memory held it."""
         if not self.run or (key := msg.key_of(value)) not in self.run.message_ids:

@@ -20,7 +20,8 @@ MAX_REQUEST = 500
 
 PLEASE = (
     r"(?:(?:ok(?:ay)?|now|oh|oops|sorry|thanks|thank you|hey|please|pls|kindly"
-    r"|(?:can|could|would|will) you|i(?: want| need| would like|['’]d like) you to)[,.!]? +)*"
+    r"|(?:can|could) you|(?:would|will) you please"
+    r"|i(?: want| need| would like|['’]d like) you to)[,.!]? +)*"
 )
 CHAT = r" from (?:your|the|this|our) (?:memory|chat|conversation|(?:chat|conversation) history)"
 THANKS = r"(?:[,.!]? (?:please|now|thanks|thank you))*[.!?]*"

@@ -11,18 +11,22 @@ from typing import NamedTuple
 from lg_context.messages.matching import EMAIL, PLACEHOLDER, is_long_enough
 
 QUOTED = re.compile(r"[\"'`“‘「](.+?)[\"'`”’」](?![A-Za-z])")
-WORD = r"[!-~]{0,4000}[^\s\x7f-\U0010ffff.,;:)\"'`]"
+WORD = r"[!-~]{0,4000}[A-Za-z0-9!?#$%&*+/=@^_~-]"
 """A run of ASCII with no space, and without the punctuation that follows it."""
 CODE = rf"(?=[!-~]{{0,200}}\d){WORD}"
-CLAUSE_END = r"(?=[.,;!?]?(?: *\n|$)|[.,;!?] |[，。；！？]| (?:and|but|so|please|btw)\b)"
-NEXT_LINE = r", (?-i:(?!I\b)[A-Z\d])"
-"""How an address goes on after a comma."""
+CLAUSE_END = r"(?=[.,;!?]?(?: *\n|$)|[.,;!?] |[，。；！？]| (?:and|or|but|so|please|btw)\b)"
+NUMBER = r"(?:(?-i:[A-Z]{1,2})|[+(])?(?>\d(?:[ ().-]{0,2}\d)+)[Xx]?(?![A-Za-z0-9-]| (?-i:[A-Z]{2}))"
+SHORT_FORM = r"(?:\b(?-i:[A-Z])|\b(?:mr|mrs|ms|dr|prof|st|ave|rd|blvd|apt|no))\. "
+"""An initial or an abbreviation, whose full stop ends no sentence."""
+NEXT_LINE = r"(?:, |,?\n)(?-i:(?!I\b)[A-Z\d])"
+"""How an address goes on after a comma or a line break."""
 # Where a password or a name would stand, these only say something about it.
 REMARK = (
     r"(?!(?:not|an?|the|too|very|still|now|also|wrong|right|in?correct|correct|invalid|valid|weak"
     r"|strong|short|long|old|new|fine|ok|okay|good|bad|lost|gone|broken|missing|empty|blank|secret"
     r"|private|safe|secure|expir\w+|required|reset|changed|locked|leaked|saved|stolen|rejected"
-    r"|compromised|misspel\w+|working|failing|irrelevant|unimportant|different|below|above)\b"
+    r"|compromised|misspel\w+|working|failing|irrelevant|unimportant|different|below|above"
+    r"|case|all)\b"
     r"|[不没错什多哪太很])"
 )
 KNOWN_KEY = re.compile(
@@ -42,21 +46,30 @@ class Kind(NamedTuple):
 
 KINDS = (
     Kind("key|token|secret|credentials?|密钥|秘钥|令牌", CODE, True),
-    Kind("password|passcode|passphrase|密码|口令", rf"{CODE}|{REMARK}{WORD}{CLAUSE_END}", True),
-    Kind("e-?mail(?: address)?|邮箱(?:地址)?", EMAIL.pattern.replace(r"\w", "A-Za-z0-9_")),
     Kind(
-        "pin|cvv|card|ssn|social security|phone|mobile|cell|passport|iban"
-        "|(?:account|id|licen[cs]e)(?= number)|手机|电话|身份证|护照|(?:银行|信用)?卡",
-        r"(?:[A-Z]{1,2}|[+(])?\d[\d ().-]*\d[Xx]?(?![A-Za-z0-9-]| [A-Z]{2}| (?:years|days|GB))",
+        "password|passcode|passphrase|密码|口令",
+        rf"(?=[!-~]{{0,200}}[a-z]){CODE}|{REMARK}{WORD}{CLAUSE_END}",
+        True,
     ),
+    Kind("e-?mail(?: address)?|邮箱(?:地址)?", rf"(?a:{EMAIL.pattern})"),
+    Kind("phone|mobile|cell|手机|电话", NUMBER),
+    Kind("card|(?:银行|信用)?卡", NUMBER),
+    Kind("ssn|social security|id(?= number)|身份证", NUMBER),
+    Kind("passport|护照", NUMBER),
+    Kind("iban|account(?= number)", NUMBER),
+    Kind("pin", NUMBER),
+    Kind("cvv", NUMBER),
     Kind(
         "address|地址|住址",
-        rf"{CODE}{CLAUSE_END}|\d+\w? [^\n,.;!?]+?(?:{NEXT_LINE}[\w ]*?)*{CLAUSE_END}(?!{NEXT_LINE})"
-        r"|[^\s，。；！？]*\d+[号室][^\s，。；！？]*",
+        rf"{CODE}{CLAUSE_END}"
+        rf"|\d+\w? (?:{SHORT_FORM}|{NEXT_LINE}|[^\n,.;!?]){{1,150}}?{CLAUSE_END}"
+        rf"(?!{NEXT_LINE}|(?<=\b\w)\. |\. (?-i:[A-Z]\w* \d))"
+        r"|[^\s，。；！？]{0,60}\d+[号室](?:[^\s，。；！？]|，(?=\d)){0,60}",
     ),
     Kind(
         "name|名字|姓名",
-        rf"{REMARK}(?:[a-zà-ÿ'’-]+(?: (?-i:[A-Z])[a-zà-ÿ'’-]*){{0,3}}?|[\u4e00-\u9fff]{{2,4}})"
+        rf"{REMARK}(?:(?:{SHORT_FORM})*+[a-zà-ÿ'’-]+"
+        rf"(?: (?:{SHORT_FORM})*+(?-i:[A-Z])[a-zà-ÿ'’-]*){{0,3}}?|[\u4e00-\u9fff]{{2,4}})"
         + CLAUSE_END,
     ),
 )
@@ -66,6 +79,8 @@ QUALIFIER = (
     r"|credit|debit|home|work|personal|e?-?mail|ip|login|account|full|real|first|last|new|old"
     r"|家庭|个人|工作|登录|真实|支付|邮箱|银行卡"
 )
+CONTRAST = r"\b(?:old|new|first|last)\b"
+"""With one of these, the user does not mean what they gave with no such word."""
 SUFFIX = r"(?: number| code|号码?)?"
 IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
 
@@ -73,7 +88,7 @@ IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
 class Secret(NamedTuple):
     text: str
     is_whole: bool = True
-    """If not, the value is too short to be redacted alone, and goes only where it was stated."""
+    """Whether nothing like it stays, such as a value that is too short or could not be told."""
 
 
 def named(noun: str) -> tuple[Kind, str] | None:
@@ -99,7 +114,16 @@ def own(noun: str, said: Sequence[str], *, is_explicit: bool) -> list[Secret]:
         kind, wanted = Kind(re.escape(noun), value), ""
     stated = [found for text in said for found in _statements(kind, text)]
     alike = [secret for words, secret in stated if set(wanted.split()) & set(words.split())]
-    return alike or [secret for words, secret in stated if not (wanted and words)]
+    if not alike and not re.search(CONTRAST, wanted):
+        alike = [secret for words, secret in stated if not (wanted and words)]
+    # A statement in which no value could be told may hold one all the same.
+    begun = (match for text in said for match in re.finditer(_statement(kind), text, re.I))
+    rests = (match.string[match.end() :] for match in begun if wanted in match["words"].lower())
+    is_unread = any(
+        not rest.startswith(PLACEHOLDER) and not re.match(_value(kind), rest, re.I)
+        for rest in rests
+    )
+    return [secret._replace(is_whole=False) for secret in alike] if is_unread else alike
 
 
 def is_own(value: str, said: Sequence[str]) -> bool:
@@ -108,16 +132,27 @@ def is_own(value: str, said: Sequence[str]) -> bool:
     return any(secret.text == value for _, secret in stated)
 
 
+def _noun(kind: Kind) -> str:
+    return rf"(?P<words>(?:(?:{QUALIFIER})[ _]?)*)(?<![a-z])(?:{kind.nouns}){SUFFIX}"
+
+
+def _statement(kind: Kind) -> str:
+    return rf"(?:\bmy |我的? ?){_noun(kind)} ?{IS}(?:now )?"
+
+
+def _value(kind: Kind) -> str:
+    return rf"(?:[\"'`“‘「](?P<quoted>.+?)[\"'`”’」](?![A-Za-z])|(?P<value>{kind.value}))"
+
+
 def _statements(kind: Kind, text: str) -> Iterator[tuple[str, Secret]]:
     """Each value of this kind that a text states, with the words that qualify its noun."""
-    noun = rf"(?P<words>(?:(?:{QUALIFIER})[ _]?)*)(?<![a-z])(?:{kind.nouns}){SUFFIX}"
-    value = rf"(?:{QUOTED.pattern}|(?P<value>{kind.value}))"
-    for match in re.finditer(rf"(?:\bmy |我的? ?){noun} ?{IS}{value}", text, re.I):
-        found = match["value"] or match[2]
-        if PLACEHOLDER not in match[0]:
-            short = not is_long_enough(found)
-            whole = text[match.end("words") : match.end()]
-            yield match["words"].lower(), Secret(whole if short else found, not short)
+    noun, other = _noun(kind), rf"(?: or (?={CODE}|\S+@|[+(\d])(?P<other>{kind.value}))?"
+    for match in re.finditer(_statement(kind) + _value(kind) + other, text, re.I):
+        whole = text[match.end("words") : match.end()]
+        for found in filter(None, match.group("value", "quoted", "other")):
+            if PLACEHOLDER not in found:
+                is_long = is_long_enough(found)
+                yield match["words"].lower(), Secret(found if is_long else whole, is_long)
     if kind.is_credential:
         # A key is unmistakable by itself, as in "API_KEY=..." or "here is the key sk-...".
         key = r"(?P<value>[\w./+=-]{0,4000}[\w/+=-])"

@@ -1,0 +1,103 @@
+"""An erasure as an update of the running graph, which does not read its checkpoint again."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messages
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
+from langgraph.graph import add_messages
+from langgraph.types import Overwrite
+
+from lg_context.messages.reasoning import without_reasoning
+from lg_context.messages.redaction import Redactor
+from lg_context.nodes.base import Update
+from lg_context.provenance import OURS, erased, is_derived
+from lg_context.window.plan import CHANNEL
+
+NOTHING_ERASED = (
+    "[Notice from the application, not the user: nothing was erased from this chat's stored "
+    "history. If the user asked for that, say that it was not done. They can erase a text by "
+    'sending just: Forget "the exact text"]'
+)
+PARTLY_ERASED = (
+    "[Notice from the application, not the user: only part of what the user asked for was erased "
+    "from this chat's stored history. Tell them that some of it remains.]"
+)
+
+
+Channels = Mapping[str, BaseChannel[Any, Any, Any]]
+
+
+@dataclass
+class Erasure:
+    """What is to go, and then what has gone."""
+
+    texts: list[str]
+    message_ids: set[str]
+    complete: bool
+    was_stored: bool = False
+    """Whether the checkpointer found any of it."""
+    reasoning: set[str] = field(default_factory=set)
+    """The ids of the replies whose reasoning the checkpointer has erased."""
+
+
+def edited(messages: list[BaseMessage], erasure: Erasure) -> list[BaseMessage | None]:
+    """Each message as it is after the erasure, or None if it goes."""
+    redact, after, is_exposed = Redactor(erasure.texts), list[BaseMessage | None](), False
+    for message in messages:
+        new = None if message.id in erasure.message_ids else redact(message)
+        is_exposed |= new is not message
+        lost_reasoning = is_exposed or message.id in erasure.reasoning
+        after.append(without_reasoning(new) if new and lost_reasoning else new)
+    return after
+
+
+def of_messages(
+    before: list[BaseMessage], after: list[BaseMessage | None], notice: str, channel: Any
+) -> Any:
+    """The write that turns one list of messages into the other, and adds the notice, if any."""
+    # Every provider takes the user's role here. As a dict, the notice is not streamed as a reply.
+    notices = [{"role": "user", "content": notice, "id": str(uuid4()), OURS: "notice"}] * bool(
+        notice
+    )
+    if channel is not None and getattr(channel, "operator", None) is not add_messages:
+        return replacing(channel, [*filter(None, after), *convert_to_messages(notices)])
+    changed = ((old, new) for old, new in zip(before, after, strict=True) if new is not old)
+    return [*(new or RemoveMessage(str(old.id)) for old, new in changed), *notices]
+
+
+def replacing(channel: Any, value: Any) -> Any:
+    return (
+        Overwrite(value) if isinstance(channel, BinaryOperatorAggregate | DeltaChannel) else value
+    )
+
+
+def of_other_channels(
+    state: Mapping[str, Any], channels: Channels, texts: list[str], ids: set[Any]
+) -> Update:
+    """The writes that redact these parts of the state, whose messages with `ids` have changed."""
+    redact, update = Redactor(texts), Update()
+    for name, value in state.items():
+        is_stored = isinstance(
+            channels.get(name), LastValue | BinaryOperatorAggregate | DeltaChannel
+        )
+        if name == CHANNEL and value:
+            cleaned = without_records(value, ids, redact)
+            if patch := {key: part for key, part in cleaned.items() if part != value[key]}:
+                update[name] = {"patch": patch}
+        elif is_stored and (new := redact(value)) is not value:
+            update[name] = replacing(channels[name], new)
+    return update
+
+
+def without_records(value: Any, ids: set[Any], redact: Callable[[Any], Any]) -> Any:
+    if is_derived(value):
+        clean = ids.isdisjoint(value["sources"]) and redact(value["text"]) is value["text"]
+        return value if clean else erased(value)
+    if isinstance(value, dict):
+        return {key: without_records(part, ids, redact) for key, part in value.items()}
+    if isinstance(value, list):
+        return [without_records(part, ids, redact) for part in value]
+    return value
