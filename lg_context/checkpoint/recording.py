@@ -116,6 +116,8 @@ class Recorder:
             with thread.rewriting():
                 purge.plan_redaction(thread, guard.recovered).apply(thread)
             return
+        if at.id <= run.recalled_from and not at.ns:
+            return  # A subgraph overtook this checkpoint, and may have loaded what it lacks.
         if thread.erased is not None:
             run.learned[thread.erasure] = at.id
         if shows_all and not guard.caught:

@@ -110,8 +110,7 @@ class Store:
         at = Address.of(config)
         with self.open(at.thread_id) as thread:
             saved = thread.get(at.ns, at.id)
-            tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
-            self.runs.note_read(config, thread.state.erasures, tasks)
+            self.runs.note_read(config, thread.state.erasures, saved)
             return saved and reader.read(thread, saved, for_run=runtime_of(config) is not None)
 
     def find(self, config: Any, filter: Any, before: Any, limit: int | None) -> list[Address]:

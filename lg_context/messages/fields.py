@@ -10,7 +10,18 @@ SPEAKERS = {*ROLES, *TYPES, "tool", "function", "chat", "developer"}
 
 
 def field(message: Any, name: str) -> Any:
-    return (message if isinstance(message, dict) else vars(message)).get(name)
+    if isinstance(message, BaseMessage):
+        return vars(message).get(name)
+    if isinstance(message, dict):
+        return message.get(name)
+    pair = ("user", message) if isinstance(message, str) else message
+    return dict(zip(("role", "content"), pair, strict=True)).get(name)
+
+
+def is_pair(value: Any) -> bool:
+    """Whether a value is LangChain's shorthand for a message, as in `("user", "Hello")`."""
+    is_two_strings = type(value) in (list, tuple) and list(map(type, value[:3])) == [str, str]
+    return is_two_strings and value[0] in SPEAKERS
 
 
 def is_message(value: Any) -> bool:

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from lg_context.messages.fields import SPEAKERS, is_call, is_message, type_of
+from lg_context.messages.fields import is_call, is_message, is_pair, type_of
 from lg_context.messages.matching import (
     BACKSLASHES,
     LONG_NUMBER,
@@ -72,7 +72,7 @@ class Redactor:
         if is_message(value) or is_call(value) or type(value).__name__ == "Interrupt":
             return self.envelope(value, depth)
         inner = dict(parts(value))
-        if isinstance(value, list | tuple) and len(value) == 2 and _is_speaker(value[0]):
+        if is_pair(value):
             inner.pop(next(iter(inner)))  # The role in ("user", "Hello").
         if isinstance(value, dict):  # A key that is the whole text may be data, as a user name is.
             self.remains += sum(self.is_field_name(k) and k in self.matcher.texts for k in value)
@@ -191,10 +191,6 @@ class Redactor:
 
 def _is_prose(value: Any) -> bool:
     return isinstance(value, str) and " " in value
-
-
-def _is_speaker(value: Any) -> bool:
-    return isinstance(value, str) and value in SPEAKERS
 
 
 def _names_a_tool(value: Any) -> bool:

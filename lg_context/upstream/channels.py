@@ -1,9 +1,13 @@
-"""The names of LangGraph's own channels and metadata, as checkpoints store them."""
+"""The names of LangGraph's own channels, namespaces and metadata, as checkpoints store them."""
 
 START = "__start__"
 RESUME = "__resume__"
 PREVIOUS = "__previous__"
 """Holds what a workflow of the functional API saved in its last run."""
+TASKS = "__pregel_tasks"
+"""Holds the `Send` packets that are due."""
+TRIGGERS = (START, "branch:to:", "join:")
+"""How the names of the channels start that make a node run."""
 OVERWRITE = "__overwrite__"
 DELTAS = "counters_since_delta_snapshot"
 """The key of a checkpoint's metadata that lists its DeltaChannels."""
@@ -16,3 +20,14 @@ BOOKKEEPING = {
 
 def is_internal(channel: str) -> bool:
     return channel.startswith("__")
+
+
+def has_own_memory(namespace: str) -> bool:
+    """Whether a namespace is that of a subgraph with `checkpointer=True`, and so has no task id."""
+    return ":" not in namespace
+
+
+def is_within(namespace: str, outer: str) -> bool:
+    """Whether a graph is another or runs inside it. `node|1` is only the second of a node."""
+    inner = namespace.removeprefix(f"{outer}|")
+    return namespace == outer or (inner != namespace and not inner.partition("|")[0].isdigit())

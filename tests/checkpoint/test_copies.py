@@ -66,6 +66,17 @@ def test_an_erased_call_leaves_its_approval_and_its_send(backend):
     backend.assert_gone()
 
 
+def test_so_it_leaves_an_approval_of_the_applications_own_form(backend):
+    def review(state):
+        made = state["messages"][-1].tool_calls[0]
+        interrupt([{"action_request": {"action": made["name"], "args": made["args"]}}])
+
+    builder = chat(lambda state: {"messages": [call("pay", account=SECRET)]})
+    graph, checkpointer = backend.open(builder.add_node(review).add_edge("node", "review"))
+    checkpointer.purge("t", message_ids=[graph.invoke(say("hi"), THREAD)["messages"][-1].id])
+    backend.assert_gone()
+
+
 def test_an_equal_call_with_a_reused_id_belongs_to_its_own_message(backend):
     graph, checkpointer = paying_agent(backend, paid := [], call_id="call_0")
     for turn in "12":

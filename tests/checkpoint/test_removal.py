@@ -1,6 +1,7 @@
 """Every way in which a message leaves, every place that it hides in, and what is no removal."""
 
 import operator
+import time
 from typing import Annotated, TypedDict
 
 import pytest
@@ -330,6 +331,81 @@ def test_a_subgraph_erases_its_own_messages_but_not_its_parents(backend, durabil
     graph.invoke(say(SECRET, "secret"), THREAD, durability=durability)
     assert graph.get_state(THREAD).values["messages"][0].content == SECRET
     assert not backend.holds("private note")
+
+
+def with_memory(prompts, node=reply):
+    def look(state):
+        prompts.append([message.content for message in state["messages"]])
+        return node(state)
+
+    return chat(look).compile(checkpointer=True)
+
+
+def test_a_subgraph_that_drops_a_message_leaves_it_to_its_sibling(backend):
+    class Question(TypedDict):
+        text: str
+
+    def both(state):
+        for helper in helpers:
+            helper.invoke(say(state["text"]))
+
+    prompts = []
+    helpers = [
+        with_memory([], lambda s: {"messages": Overwrite(s["messages"][-1:])}),
+        with_memory(prompts),
+    ]
+    graph, _ = backend.open(chat(both, Question))
+    for text in ("one", "two", "three"):
+        graph.invoke({"text": text}, THREAD)
+    assert prompts[-1] == ["one", "OK.", "two", "OK.", "three"]
+
+
+def test_a_subgraph_that_overtakes_its_parents_removal_does_not_keep_the_message(backend):
+    def trim(state):
+        return {"messages": [RemoveMessage(message.id) for message in state["messages"][:-1]]}
+
+    def delegate(state):
+        helper.invoke({"messages": state["messages"][-1:]})
+
+    class Slow(PurgingCheckpointer):
+        def put(self, config, *arguments):
+            time.sleep(0 if config["configurable"]["checkpoint_ns"] else 0.01)
+            return super().put(config, *arguments)
+
+    helper = with_memory([], lambda state: time.sleep(0.1) or reply(state))
+    builder = StateGraph(MessagesState).add_sequence([trim, delegate]).add_edge(START, "trim")
+    graph = backend.drive(builder.compile(Slow(backend.saver())))
+    for given in (say(SECRET, "secret"), say("two")):
+        graph.invoke(given, THREAD)
+    backend.assert_gone()
+
+
+def test_a_new_turn_sees_no_stand_in(backend):
+    graph, checkpointer = backend.open(chat(with_memory(prompts := [])))
+    graph.invoke(say("one"), THREAD)
+    checkpointer.purge("t", message_ids=["re:one"])
+    assert ids(graph.invoke(say("two"), THREAD)["messages"]) == ["one", "two", "re:two"]
+    assert prompts[-1] == ["one", "two"]
+
+
+@pytest.mark.parametrize("given", [SECRET, [SECRET], [("user", SECRET)], ("user", SECRET)])
+def test_shorthands_are_erased_from_a_delta_channel(backend, given):
+    graph, _ = backend.open(chat(lambda state: {}, StrictDelta))
+    assert graph.invoke({"messages": given}, THREAD)["messages"][0].content == SECRET
+    graph.invoke({"messages": [RemoveMessage(REMOVE_ALL_MESSAGES)]}, THREAD)
+    backend.assert_gone()
+
+
+def test_pairs_that_no_reducer_converts_are_erased(backend):
+    class Plain(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    graph, _ = backend.open(chat(lambda state: {"messages": [("ai", "OK.")]}, Plain))
+    for text in (SECRET, "two"):
+        graph.invoke({"messages": [("user", text)]}, THREAD)
+    graph.update_state(THREAD, {"messages": Overwrite([("user", "two"), ("ai", "OK.")])})
+    backend.assert_gone()
+    assert graph.get_state(THREAD).values["messages"] == [["user", "two"], ["ai", "OK."]]
 
 
 @pytest.mark.parametrize("kind", ["tool node", "delta", "create_agent"])

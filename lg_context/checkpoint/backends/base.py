@@ -127,6 +127,11 @@ class Transaction(ABC):
         counts = self.rows("SELECT thread_id, count(*) FROM checkpoints GROUP BY 1 ORDER BY 1")
         return {row[0]: row[1] for row in counts}
 
+    def heads(self, thread_id: str) -> list[Address]:
+        """The newest checkpoint of each of a thread's namespaces."""
+        newest = "SELECT checkpoint_ns, max(checkpoint_id) FROM checkpoints WHERE thread_id = ?"
+        return [Address(thread_id, *row) for row in self.rows(f"{newest} GROUP BY 1", [thread_id])]
+
     def shared_threads(self, thread_ids: Collection[str]) -> set[str]:
         """Those of these threads whose items another Postgres schema's checkpoints refer to."""
         return set()

@@ -80,6 +80,10 @@ class MemoryTransaction(SqliteTransaction):
         counts = {id_: sum(map(len, ns.values())) for id_, ns in self.saver.storage.items()}
         return {id_: count for id_, count in sorted(counts.items()) if count}
 
+    def heads(self, thread_id: str) -> list[Address]:
+        namespaces = self.saver.storage.get(thread_id, {}).items()
+        return [Address(thread_id, ns, max(saved)) for ns, saved in namespaces if saved]
+
     def writes(self, thread_id: str) -> list[Write]:
         places = sorted(Address(*place) for place in self.saver.writes if place[0] == thread_id)
         return [write for at in places for write in self.writes_under(at)]

@@ -66,11 +66,15 @@ def shape_of(message: Any) -> dict[str, Any]:
         shape["results"] = results
     if isinstance(message, dict):
         shape["dict"] = "role" if "role" in message else "type"
+    elif not isinstance(message, BaseMessage):
+        shape["shorthand"] = "" if isinstance(message, str) else [message[0], ""]
     return shape
 
 
 def stand_in(key: str, shape: dict[str, Any]) -> Any:
     """An empty message of an erased one's type."""
+    if "shorthand" in shape:
+        return clone(shape["shorthand"])
     type_ = shape["type"]
     results = [
         {"type": "tool_result", "tool_use_id": id_, "content": ""}

@@ -48,13 +48,13 @@ class Reader:
         self.replayed: set[Item] | None = None
         """While writes are read to be added up, the replacements that they have brought so far."""
 
-    def checkpoint(self, manifest: Manifest) -> Checkpoint:
+    def checkpoint(self, manifest: Manifest, stand_ins: StandIns = "last") -> Checkpoint:
         refs = manifest.values.values()
         self.thread.load([head for ref in refs if (head := fmt.head_of(ref))])
         self.deltas, values = list(manifest.deltas.values()), {}
         for channel, ref in manifest.values.items():
             is_snapshot = isinstance(self.thread.template(ref), _DeltaSnapshot)
-            values[channel] = self.decode(ref, self.updates if is_snapshot else "last")
+            values[channel] = self.decode(ref, self.updates if is_snapshot else stand_ins)
         checkpoint = clone(manifest.checkpoint) | {"channel_values": values}
         if SENDS in values:
             checkpoint["pending_sends"] = values.pop(SENDS)
@@ -144,9 +144,13 @@ def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> Checkpoint
     LangGraph Server rebuilds a DeltaChannel from what is looked at, and would keep any stand-in in
     it for good. So there a run alone gets stand-ins, among the writes that it starts with.
     """
-    reader, manifest = Reader(thread, "last" if for_run else "none"), fmt.manifest_of(saved)
-    checkpoint, writes = reader.checkpoint(manifest) if manifest else saved.checkpoint, []
-    for channel, runs in manifest.deltas.items() if manifest and for_run else ():
+    manifest = fmt.manifest_of(saved)
+    # A run that starts a new turn has no node to resume, and would send a stand-in to its model.
+    resumes = for_run and manifest is not None and manifest.goes_on
+    reader, writes = Reader(thread, "last" if resumes else "none"), []
+    stand_ins: StandIns = "none" if for_run and not resumes else "last"
+    checkpoint = reader.checkpoint(manifest, stand_ins) if manifest else saved.checkpoint
+    for channel, runs in manifest.deltas.items() if manifest and resumes else ():
         for last in thread.load(fmt.expand(runs[-2:])[-1:]):
             if last.shape is not None and not leaves(saved, last, thread):
                 writes.append((NULL_TASK_ID, channel, [reader.stand_in(last)]))

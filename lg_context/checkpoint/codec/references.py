@@ -12,6 +12,8 @@ import ormsgpack
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from lg_context.upstream.channels import TASKS, TRIGGERS
+
 VERSION = 2
 FAMILY = "lg-context/"
 TAG = f"{FAMILY}{VERSION}"
@@ -109,6 +111,12 @@ class Manifest:
     deltas: dict[str, Runs]
     """The messages of each DeltaChannel that has no snapshot here, and so no value."""
     step: int
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether any node is due to run from this checkpoint."""
+        has_sends = self.values.get(TASKS) not in (None, ["list", [[]]])
+        return has_sends or any(name.startswith(TRIGGERS) for name in self.values)
 
     def refs(self) -> list[Ref]:
         return [*self.values.values(), *(["list", [runs]] for runs in self.deltas.values())]

@@ -33,10 +33,10 @@ from lg_context.checkpoint.items import (
     remember,
 )
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import is_message, type_of
+from lg_context.messages.fields import is_message, is_pair, type_of
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.provenance import Derived, is_derived
-from lg_context.upstream.channels import START, is_internal
+from lg_context.upstream.channels import PREVIOUS, START, is_internal
 from lg_context.values import ATOMS, check_depth, equal, parts, with_parts
 
 NOTHING = Listing([], [], [], True)
@@ -138,6 +138,9 @@ class Writer:
     def hollow(self, value: Any, path: list[Any]) -> Any:
         """`value` with its messages and derived records taken out, into `holes`."""
         check_depth(len(path))
+        if self.is_chat(path) and (form := self.shorthand_form(value)):
+            self.cut(path, form, self.messages(list(value) if form == "list" else [value]))
+            return []
         if type(value) in (list, tuple) and value:
             kinds = set(map(type, value))
             if kinds <= ATOMS:
@@ -158,11 +161,31 @@ class Writer:
             value = self.open(value)
         changes = {}
         for key, part in list(parts(value).items()):
-            if type(part) in ATOMS or (type(part) in (dict, list) and not part):
+            if type(part) in (dict, list) and not part:
+                continue
+            if type(part) in ATOMS and not (self.is_update and self.is_chat([*path, key])):
                 continue
             if (new := self.hollow(part, [*path, templates.step_for(key)])) is not part:
                 changes[key] = new
         return with_parts(value, changes)
+
+    def is_chat(self, path: list[Any]) -> bool:
+        """Whether a path leads to all that a watched channel holds, or is given."""
+        if self.channel == START:
+            return len(path) == 1 and path[0] in self.watched
+        return not path and self.channel in self.watched and self.channel != PREVIOUS
+
+    def shorthand_form(self, value: Any) -> str | None:
+        """How a value holds messages given as pairs, or to a reducer as bare strings, if any."""
+
+        def is_shorthand(part: Any) -> bool:
+            return is_pair(part) or (self.is_update and type(part) is str and part != "")
+
+        if is_shorthand(value) and type(value) is not list:
+            return "one" if self.is_update else None
+        if type(value) is not list or set(map(type, value)).isdisjoint((str, tuple, list)):
+            return None
+        return "list" if all(is_shorthand(part) or is_message(part) for part in value) else None
 
     def cut(self, path: list[Any], form: str, runs: Runs) -> Any:
         self.places.append([path, form])

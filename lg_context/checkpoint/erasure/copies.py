@@ -25,6 +25,7 @@ from lg_context.values import equal, parts, walk, with_parts
 
 # No message's key has a tab in it, so these cannot be mistaken for one.
 STEP, ORIGIN, CALL = "\tstep:", "\torigin:", "\tcall:"
+NAME_FIELDS = ("name", "action", "tool", "tool_name")
 
 
 def link(thread: Thread, key: str, items: Iterable[Item], **place: Any) -> None:
@@ -46,7 +47,7 @@ def is_steps_own(channel: str, template: Any, watched: Collection[str]) -> bool:
         return any(has_text(template.get(name)) for name in watched)
     if channel in (START, RESUME, *watched):
         return has_text(template)
-    return any(map(fields.is_call, walk(template)))
+    return any(map(name_field, walk(template)))
 
 
 def note_value(
@@ -56,7 +57,7 @@ def note_value(
     if not may_hold_copies(channel, watched=watched and task is not None):
         return
     template, head = thread.template(ref), thread.load([n for n in [fmt.head_of(ref)] if n])
-    for key in {call_key(part) for part in walk(template) if fields.is_call(part)}:
+    for key in {call_key(part) for part in walk(template) if name_field(part)}:
         link(thread, key, head, ns=at.ns, checkpoint=at.id)
     sources = head if (watched or channel in (START, RESUME)) and has_text(template) else []
     if task is not None or channel == START:
@@ -87,8 +88,19 @@ def note_checkpoint(
                     link(thread, ORIGIN + item.key, [item], channel=channel, steps=steps)
 
 
+def name_field(value: Any) -> str | None:
+    """The field that names the tool, if a value has the form of a call or of an approval of one."""
+    if not isinstance(value, dict) or "args" not in value:
+        return None
+    return next((name for name in NAME_FIELDS if isinstance(value.get(name), str)), None)
+
+
+def tool_of(call: Mapping[str, Any]) -> str:
+    return str(call[name_field(call) or "name"])
+
+
 def call_key(call: Mapping[str, Any]) -> str:
-    return CALL + msg.key_for(call.get("id") or call["name"])
+    return CALL + msg.key_for(call.get("id") or tool_of(call))
 
 
 @dataclass
@@ -182,7 +194,7 @@ def _calls(message: Any) -> list[Any]:
 
 def _repeats(copy: Mapping[str, Any], calls: Iterable[Any]) -> bool:
     return any(
-        (copy.get("id") or call.get("id"), copy["name"]) == (call.get("id"), call["name"])
+        (copy.get("id") or call.get("id"), tool_of(copy)) == (call.get("id"), call["name"])
         and equal(copy["args"], call["args"])
         for call in calls
     )
@@ -197,34 +209,43 @@ def _find_calls(
     for each in thread.with_keys(keys):
 
         def is_erased(part: Any, place: Any = each.shape) -> bool:
-            if not fields.is_call(part) or not _repeats(part, calls):
+            if not name_field(part) or not _repeats(part, calls):
                 return False
-            # Some providers reuse ids, so the call may be that of another message.
-            caller = _caller(thread, place["ns"], place["checkpoint"], part)
-            return caller is None or thread.identity(caller) in erased
+            # Some providers reuse ids, and an approval has none, so it may be another message's.
+            at = Address(thread.id, place["ns"], place["checkpoint"])
+            return all(thread.identity(caller) in erased for caller in _callers(thread, at, part))
 
         for item in _linked(thread, [each], spare):
             found.edit(item, lambda value: _without_calls(value, is_erased))
             template = templates.value_of(item.kind, found.values.get(item, item.value))
-            left = (part for part in walk(template) if fields.is_call(part) and part["args"])
+            left = (part for part in walk(template) if name_field(part) and part["args"])
             if all(call_key(call) != each.key for call in left):
                 found.links.append(each)
 
 
-def _caller(thread: Thread, ns: str, checkpoint_id: str, call: Any) -> Item | None:
-    """The last message to make this call, in a checkpoint or in what its tasks wrote."""
-    saved = thread.get(ns, checkpoint_id)
-    holes = [runs for held in thread.held_at(ns, checkpoint_id).values() for runs in held]
+def _callers(thread: Thread, at: Address, call: Any) -> list[Item]:
+    """The last message to make this call, in a checkpoint or in what its tasks wrote.
+
+    There is none if the checkpoint has yet to arrive, or passes on the approval of a subgraph.
+    Then the call may be that of any message that makes it.
+    """
+
+    def making(items: list[Item]) -> list[Item]:
+        return [item for item in items if item.shape is None and _repeats(call, _calls(item.value))]
+
+    saved = thread.get(at.ns, at.id)
+    holes = [runs for held in thread.held_at(at.ns, at.id).values() for runs in held]
     holes += [runs for *_, ref in fmt.refs_of(saved) for runs in fmt.holes_of(ref)] if saved else []
-    live = (item for item in reversed(thread.messages_in(holes)) if item.shape is None)
-    return next((item for item in live if _repeats(call, _calls(item.value))), None)
+    return making(thread.messages_in(holes))[-1:] or making(thread.live_messages())
 
 
 def _without_calls(value: Any, is_erased: Callable[[Any], bool]) -> Any:
     if is_erased(value):
         # An approval also spells out the arguments, in its description.
         prose = [
-            k for k, v in value.items() if isinstance(v, str) and k not in ("name", "id", "type")
+            k
+            for k, v in value.items()
+            if isinstance(v, str) and k not in (*NAME_FIELDS, "id", "type")
         ]
         emptied = {**value, "args": {}, **dict.fromkeys(prose, PLACEHOLDER)}
         return value if equal(emptied, value) else emptied

@@ -15,7 +15,14 @@ from lg_context.checkpoint.codec.references import Holdings, Manifest, Ref, Runs
 from lg_context.checkpoint.erasure import destroy, replacement
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.upstream.channels import OVERWRITE, PREVIOUS, START, is_internal
+from lg_context.upstream.channels import (
+    OVERWRITE,
+    PREVIOUS,
+    START,
+    has_own_memory,
+    is_internal,
+    is_within,
+)
 from lg_context.values import parts
 
 logger = logging.getLogger("lg_context")
@@ -168,6 +175,23 @@ def ancestors_hold(thread: Thread, parents: Mapping[str, str]) -> tuple[set[Hash
     return held, all(manifests)
 
 
+def siblings_hold(thread: Thread, at: Address, parents: Mapping[str, str]) -> set[Hashable]:
+    """What the other subgraphs hold that keep their own memory, or that run in the same step."""
+    heads = [
+        head
+        for head in thread.tx.heads(thread.id)
+        if head.ns and not is_within(head.ns, at.ns)
+        if has_own_memory(head.ns)
+        or (head.id > parents.get("", "") and _is_unfinished(thread, head))
+    ]
+    return {name for head in heads for name in holders(thread, thread.held_at(head.ns, head.id))}
+
+
+def _is_unfinished(thread: Thread, at: Address) -> bool:
+    manifest = thread.manifest(at.ns, at.id)
+    return manifest is not None and manifest.goes_on
+
+
 def erase_dropped(
     thread: Thread,
     at: Address,
@@ -180,6 +204,7 @@ def erase_dropped(
     """Erase those of the items, dropped at this checkpoint, that are no longer live state."""
     state, held = thread.state, holders(thread, after)
     outside, known = ancestors_hold(thread, parents) if at.ns else (set(), True)
+    outside |= siblings_hold(thread, at, parents) if at.ns else set()
     gone, edits = [], []
     for item in items:
         versions = held.get(name := thread.identity(item), {})

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.upstream.config import is_from_node, runtime_of
@@ -22,6 +23,8 @@ class Run:
     """The tasks whose writes it has made or read. Other runs may write beside them."""
     learned: dict[int, str] = field(default_factory=dict)
     """For a later erasure, the checkpoint from which on the run holds nothing that it erased."""
+    recalled_from: str = ""
+    """The latest of its checkpoints from which a subgraph loaded a state of its own."""
     texts: set[str] = field(default_factory=set)
     message_ids: set[str] = field(default_factory=set)
     """With `texts`, what was purged meanwhile, and perhaps is in the run's memory alone."""
@@ -45,16 +48,21 @@ class Runs:
         self.by_control: WeakValueDictionary[tuple[str, int], Run] = WeakValueDictionary()
         self.lock = threading.Lock()
 
-    def note_read(self, config: RunnableConfig, erasures: int, tasks: set[str]) -> None:
+    def note_read(
+        self, config: RunnableConfig, erasures: int, saved: CheckpointTuple | None
+    ) -> None:
         """A run starts by reading its thread."""
+        tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
         runtime, at = runtime_of(config), Address.of(config)
         if runtime and not at.ns and not is_from_node(config):
             run = Run(at.thread_id, erasures, runtime.control, tasks)
             with self.lock:
                 self.by_writer[runtime.stream_writer] = run
                 self.by_control[at.thread_id, id(runtime.control)] = run
-        elif known := self.of(config):
+        elif saved and at.ns and (known := self.of(config)):
             known.tasks |= tasks
+            caller = config["configurable"].get("checkpoint_map", {}).get("", "")
+            known.recalled_from = max(known.recalled_from, caller)
 
     def of(self, config: RunnableConfig) -> Run | None:
         """The run that writes with this config. `update_state` and direct calls have none."""

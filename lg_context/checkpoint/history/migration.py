@@ -22,7 +22,7 @@ from lg_context.checkpoint.items import LINK, Item
 from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.recording import delta_channels, encode, watch
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import field, is_message, type_of
+from lg_context.messages.fields import field, is_message, is_pair, type_of
 from lg_context.upstream.channels import DELTAS, PREVIOUS, is_internal
 from lg_context.values import equal, walk
 
@@ -56,6 +56,8 @@ def convert(thread: Thread, options: Options) -> int:
                 writes = refs.get((under.ns, under.id), [])
                 manifest, _ = encode(writer, saved.checkpoint, metadata, parent, writes)
                 thread.put(under.config, manifest, metadata)
+                if parent:
+                    removal.notice_habits(thread, parent, manifest)
                 count += 1
             convert_writes((at.ns, at.id))
         for place in list(waiting):
@@ -214,7 +216,7 @@ def put_may_erase(
 
 def loses(before: Any, after: Any, *, edits: bool) -> bool:
     def messages(value: Any) -> dict[Any, Any]:
-        flat = isinstance(value, list) and all(map(is_message, value))
+        flat = isinstance(value, list) and all(is_message(v) or is_pair(v) for v in value)
         found = value if flat else filter(is_message, walk(value))
         return {field(message, "id") or msg.gist(message): message for message in found}
 
