@@ -1,6 +1,7 @@
 """Storing a checkpoint or a task's writes, and erasing what they removed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -89,6 +90,8 @@ class Recorder:
         thread, under = self.thread, Address.of(config)
         at, parents = under._replace(id=checkpoint["id"]), metadata.get("parents") or {}
         parent, guard = thread.manifest(under.ns, under.id), self.guard(at.id, under.id)
+        if parent and self.run and under in self.run.replayed:
+            parent = replace(parent, deltas=parent.deltas | self.run.replayed[under])
         saved = parent and delta_channels(checkpoint, metadata) and thread.get(under.ns, under.id)
         pending = fmt.refs_of(saved) if saved else []
         writes = [(c, ref) for task, c, ref in pending if not self.run or task in self.run.tasks]

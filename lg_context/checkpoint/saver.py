@@ -29,7 +29,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lg_context.checkpoint.backends.base import Address, Database, T
+from lg_context.checkpoint.backends.base import Database, T
 from lg_context.checkpoint.backends.memory import Memory
 from lg_context.checkpoint.backends.sqlite import AsyncSqlite, Sqlite
 from lg_context.checkpoint.codec.writer import refuse_transcript
@@ -253,7 +253,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self.store.delta_history(Address.of(config), channels)
+        return self.store.delta_history(config, channels)
 
     apurge = off_loop(purge)
     aprune = off_loop(prune)

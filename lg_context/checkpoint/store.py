@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Database, Transaction
-from lg_context.checkpoint.codec import reader
+from lg_context.checkpoint.codec import deltas, reader
 from lg_context.checkpoint.codec.references import NULL_TASK_ID, Gate
 from lg_context.checkpoint.codec.writer import refuse_transcript
 from lg_context.checkpoint.erasure import cleanup
@@ -120,9 +120,12 @@ class Store:
         with self.transaction() as tx:
             return tx.find(config, filter, before, limit)
 
-    def delta_history(self, at: Address, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
+    def delta_history(
+        self, config: RunnableConfig, channels: Sequence[str]
+    ) -> dict[str, DeltaChannelHistory]:
+        at = Address.of(config)
         with self.open(at.thread_id) as thread:
-            return reader.delta_history(thread, at, channels)
+            return deltas.history(thread, at, channels, self.runs.of(config))
 
     def threads(self) -> dict[str, int]:
         with self.transaction() as tx:

@@ -108,7 +108,7 @@ def progress(thread_ids: Collection[str], doing: str) -> Iterable[str]:
 
 def text_from(value: str) -> str:
     """`-` reads the text from standard input, which keeps it out of the shell's history."""
-    return sys.stdin.read().removesuffix("\n") if value == "-" else value
+    return sys.stdin.buffer.read().decode("utf-8-sig").strip() if value == "-" else value
 
 
 def show_rows(rows: list[dict[str, Any]], as_json: bool, empty: str) -> None:

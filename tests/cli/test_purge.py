@@ -77,3 +77,9 @@ def test_a_server_gets_only_the_credentials_meant_for_it(sqlite, monkeypatch, va
         threading.Thread(target=server.handle_request, daemon=True).start()
         assert "LG_CONTEXT_SERVER_TOKEN" in run(sqlite, "purge", "t", "--server", url).output
     assert seen == sent
+
+
+def test_a_text_from_a_file_that_windows_saved_is_purged(sqlite):
+    tell(sqlite.open()[0])
+    given = f"{SECRET}\r\n".encode("utf-8-sig")
+    assert answer(sqlite, "purge", "t", "--text", "-", input=given)["messages"] == 1

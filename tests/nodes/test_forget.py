@@ -219,9 +219,9 @@ def test_the_next_node_sees_no_key_in_any_channel_under_any_reducer(backend, red
     backend.assert_gone(KEY)
 
 
-def sentences(kind):
+def sentences(kind, name="*"):
     """Model-written and model-labelled, without sight of the rule."""
-    files = sorted(Path(__file__).with_name("sentences").glob(f"{kind}_*.json"))
+    files = sorted(Path(__file__).with_name("sentences").glob(f"{kind}_{name}.json"))
     return [case for file in files for case in json.loads(file.read_bytes())]
 
 

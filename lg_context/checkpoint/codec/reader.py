@@ -1,13 +1,11 @@
 """Turning references back into values, without what has been erased."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any, Literal, cast
 
 from langchain_core.messages import RemoveMessage
-from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import derived, objects, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
@@ -19,7 +17,6 @@ from lg_context.checkpoint.codec.references import (
     Written,
     damaged,
 )
-from lg_context.checkpoint.erasure.removal import empties
 from lg_context.checkpoint.erasure.replacement import inserted
 from lg_context.checkpoint.items import DERIVED, PACKED, REMOVAL, TEMPLATES, VALUE, Item
 from lg_context.checkpoint.thread import Thread
@@ -156,50 +153,6 @@ def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> Checkpoint
                 writes.append((NULL_TASK_ID, channel, [reader.stand_in(last)]))
     writes += [(task, c, reader.write(value, c)) for task, c, value in saved.pending_writes or ()]
     return saved._replace(checkpoint=checkpoint, pending_writes=writes)
-
-
-def delta_history(
-    thread: Thread, at: Address, channels: Sequence[str]
-) -> dict[str, DeltaChannelHistory]:
-    """The snapshots and writes from which LangGraph rebuilds DeltaChannels."""
-    target = thread.get(at.ns, at.id)
-    manifest = target and fmt.manifest_of(target)
-    if target is None or manifest is None:
-        return dict(thread.tx.saver.get_delta_channel_history(config=at.config, channels=channels))
-    seeds: dict[str, Ref] = {}
-    chain = []
-    for saved in ancestors(thread, target):
-        chain.append([write for write in saved.pending_writes or () if write[1] not in seeds])
-        values = ancestor.values if (ancestor := fmt.manifest_of(saved)) else {}
-        seeds = {name: ref for name, ref in values.items() if name in channels} | seeds
-        if len(seeds) == len(channels):
-            break
-    histories = {}
-    for channel in channels:
-        reader, history = Reader(thread, "none"), DeltaChannelHistory(writes=[])
-        reader.deltas, reader.replayed = [manifest.deltas.get(channel, [])], set()
-        if channel in seeds:
-            history["seed"] = reader.decode(seeds[channel], "none")
-        for task, name, value in (write for writes in reversed(chain) for write in writes):
-            if name == channel:
-                if reader.replayed and isinstance(value, Written) and empties(thread, value.ref):
-                    reader.replayed.clear()
-                history["writes"].append((task, name, reader.write(value, name)))
-        histories[channel] = history
-    return histories
-
-
-def ancestors(thread: Thread, saved: CheckpointTuple) -> Iterator[CheckpointTuple]:
-    """Nearest first, read a page at a time."""
-    page: dict[Address, CheckpointTuple] = {}
-    while (parent := Address.parent_of(saved)).id:
-        if parent not in page:
-            namespace = parent._replace(id="").config
-            older = thread.tx.saver.list(namespace, before=saved.config, limit=64)
-            page = {Address.of(each.config): each for each in older}
-        if not (found := page.pop(parent, None) or thread.get(parent.ns, parent.id)):
-            return
-        yield (saved := found)
 
 
 def leaves(saved: CheckpointTuple, item: Item, thread: Thread) -> bool:

@@ -23,6 +23,8 @@ class Run:
     """The tasks whose writes it has made or read. Other runs may write beside them."""
     learned: dict[int, str] = field(default_factory=dict)
     """For a later erasure, the checkpoint from which on the run holds nothing that it erased."""
+    replayed: dict[Address, dict[str, list[int]]] = field(default_factory=dict)
+    """The messages that it read from DeltaChannels, where its checkpoint lists others."""
     recalled_from: str = ""
     """The latest of its checkpoints from which a subgraph loaded a state of its own."""
     texts: set[str] = field(default_factory=set)

@@ -225,7 +225,10 @@ class Twins(RuleBasedStateMachine):
         sends = self.stock.get_tuple(snapshot.config).checkpoint["channel_values"]
         skips = any(self.erased.has_erased_call(s.arg) for s in sends.get("__pregel_tasks", ()))
         tasks = [(t.id, t.name, t.path, t.interrupts, t.error) for t in snapshot.tasks if not skips]
-        return self.erased.view([snapshot.values, tasks, skips or snapshot.next], stock=stock)
+        view = self.erased.view([snapshot.values, tasks, skips or snapshot.next], stock=stock)
+        if self.app == "delta":  # A replay puts a summary where the first replaced message was.
+            view[0]["messages"].sort(key=lambda m: m["id"] if m["id"][0] == "S" else "")
+        return view
 
 
 def check(app, backend, **options):

@@ -1,0 +1,70 @@
+"""The snapshots and writes from which LangGraph rebuilds a DeltaChannel."""
+
+from collections.abc import Iterator, Sequence
+
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
+
+from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.reader import Reader
+from lg_context.checkpoint.codec.references import Ref, Runs, Written
+from lg_context.checkpoint.erasure import removal
+from lg_context.checkpoint.erasure.runs import Run
+from lg_context.checkpoint.thread import Thread
+
+
+def history(
+    thread: Thread, at: Address, channels: Sequence[str], run: Run | None
+) -> dict[str, DeltaChannelHistory]:
+    target = thread.get(at.ns, at.id)
+    manifest = target and fmt.manifest_of(target)
+    if target is None or manifest is None:
+        return dict(thread.tx.saver.get_delta_channel_history(config=at.config, channels=channels))
+    seeds: dict[str, Ref] = {}
+    chain = []
+    for saved in ancestors(thread, target):
+        chain.append([write for write in saved.pending_writes or () if write[1] not in seeds])
+        values = ancestor.values if (ancestor := fmt.manifest_of(saved)) else {}
+        seeds = {name: ref for name, ref in values.items() if name in channels} | seeds
+        if len(seeds) == len(channels):
+            break
+    histories = {}
+    for channel in channels:
+        reader, found = Reader(thread, "none"), DeltaChannelHistory(writes=[])
+        held = manifest.deltas.get(channel, [])
+        reader.deltas, reader.replayed, refs = [held], set(), list[Ref]()
+        if channel in seeds:
+            found["seed"] = reader.decode(seeds[channel], "none")
+        for task, name, value in (w for writes in reversed(chain) for w in writes):
+            if name == channel:
+                refs += [value.ref] if isinstance(value, Written) else [None]
+                if reader.replayed and removal.empties(thread, refs[-1]):
+                    reader.replayed.clear()
+                found["writes"].append((task, name, reader.write(value, name)))
+        if run and has_others(thread, held, refs):
+            whole = removal.apply(thread, fmt.holes_of(seeds.get(channel)), refs, lambda _: True)
+            run.replayed.setdefault(Address.of(target.config), {})[channel] = whole
+        histories[channel] = found
+    return histories
+
+
+def has_others(thread: Thread, held: Runs, writes: list[Ref]) -> bool:
+    """Whether writes add messages that the checkpoint's own run did not have.
+
+    After a double send, LangGraph replays what both runs wrote under their shared checkpoint.
+    """
+    others = fmt.numbers_in(writes).difference(fmt.expand(held))
+    return any(item.is_live_message for item in thread.load(list(others)))
+
+
+def ancestors(thread: Thread, saved: CheckpointTuple) -> Iterator[CheckpointTuple]:
+    """Nearest first, read a page at a time."""
+    page: dict[Address, CheckpointTuple] = {}
+    while (parent := Address.parent_of(saved)).id:
+        if parent not in page:
+            namespace = parent._replace(id="").config
+            older = thread.tx.saver.list(namespace, before=saved.config, limit=64)
+            page = {Address.of(each.config): each for each in older}
+        if not (found := page.pop(parent, None) or thread.get(parent.ns, parent.id)):
+            return
+        yield (saved := found)
