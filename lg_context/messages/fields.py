@@ -4,6 +4,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from lg_context.provenance import REPLACES
+
 ROLES = {"human": "user", "ai": "assistant", "system": "system"}
 TYPES = {role: type_ for type_, role in ROLES.items()}
 SPEAKERS = {*ROLES, *TYPES, "tool", "function", "chat", "developer"}
@@ -41,6 +43,19 @@ def type_of(message: Any) -> str:
         return "ai"
     speaker = str(field(message, "role") or field(message, "type"))
     return TYPES.get(speaker) or speaker.removesuffix("MessageChunk").lower()
+
+
+def mark(message: Any, name: str) -> Any:
+    """One of a message's `additional_kwargs`, which a dict may have among its own keys."""
+    for holder in (field(message, "additional_kwargs"), message):
+        if isinstance(holder, dict) and name in holder:
+            return holder[name]
+    return None
+
+
+def is_marked_summary(message: Any) -> bool:
+    """Whether a message says that it is a summary, as ours and LangChain's do."""
+    return bool(mark(message, REPLACES)) or mark(message, "lc_source") == "summarization"
 
 
 def blocks(message: Any) -> list[dict[str, Any]]:

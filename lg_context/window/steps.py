@@ -69,6 +69,9 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
             steps.append(Step([message], index, index + 1, "history", 0, True))
         elif is_filler(message):
             continue
+        elif steps and message.additional_kwargs.get(OURS) == "notice":
+            # It is about the request before it, and so stays in the prompt as long as that does.
+            steps[-1] = Step([*steps[-1].shown, message], steps[-1].start, index + 1)
         elif answered := answers(message):
             for caller in {waiting.pop(call_id) for call_id in answered if call_id in waiting}:
                 caller.shown.append(message)

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import zlib
+from collections import deque
 from typing import Any, NamedTuple
 
 import pytest
@@ -14,6 +15,7 @@ from langgraph.graph import MessagesState
 from pydantic import BaseModel, RootModel, computed_field, model_validator
 
 from tests.checkpoint.backends import SECRET, THREAD, chat, reply, say
+from tests.checkpoint.commands import answer
 from tests.checkpoint.test_saver import Cipher, Pickler
 
 
@@ -82,6 +84,7 @@ HOLDERS = {
     "validator": lambda messages: Ticket(chat=Chat(messages=messages)),
     "dataclass": Request,
     "dicts": lambda messages: Request([message.model_dump() for message in messages]),
+    "deque": deque,
     "named tuple": lambda messages: Pair(messages[0], messages[1:]),
     "enum key": lambda messages: {Agent.A: messages, (1, 2): messages},
 }
@@ -115,6 +118,17 @@ def test_an_object_never_sees_itself_without_its_messages(backend, hold):
 @pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
 def test_nor_does_it_under_another_serializer(sqlite, hold, serde):
     check_holder(sqlite, hold, serde)
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize("command", ["convert", "export"])
+def test_the_commands_leave_an_object_as_it_was(sqlite, hold, command):
+    graphs = [sqlite.stock(chat(reply, State)), sqlite.open(chat(reply, State))[0]]
+    writer, reader = graphs if command == "convert" else graphs[::-1]
+    writer.invoke(say("hi") | {"value": hold([HumanMessage("a", id="a"), AIMessage("b")])}, THREAD)
+    before = writer.get_state(THREAD).values
+    assert answer(sqlite, command)["threads"] == 1
+    assert reader.get_state(THREAD).values == before
 
 
 def test_an_objects_messages_are_stored_once(sqlite):

@@ -380,6 +380,13 @@ def test_a_subgraph_that_overtakes_its_parents_removal_does_not_keep_the_message
     backend.assert_gone()
 
 
+def test_a_channel_of_one_message_still_holds_a_message_after_a_purge(sqlite):
+    graph, checkpointer = sqlite.open(chat(reply, Channels))
+    graph.invoke(say("one") | {"draft": AIMessage(SECRET, id="draft")}, THREAD)
+    checkpointer.purge("t", message_ids=["draft"])
+    assert graph.invoke(say("two"), THREAD)["draft"] == AIMessage("", id="erased:draft")
+
+
 def test_a_new_turn_sees_no_stand_in(backend):
     graph, checkpointer = backend.open(chat(with_memory(prompts := [])))
     graph.invoke(say("one"), THREAD)

@@ -14,6 +14,7 @@ from langgraph.types import Overwrite
 
 from lg_context import Budget, Summarize
 from lg_context.checkpoint import PurgingCheckpointer, SummarizedError
+from lg_context.provenance import REPLACES
 from tests.checkpoint.backends import SECRET, THREAD, chat, ids, reply, say
 from tests.checkpoint.test_removal import Channels, Delta, now
 from tests.support import scripted, text_of
@@ -129,6 +130,17 @@ def test_each_replacement_takes_its_own_messages_place(sqlite):
     swapped = [HumanMessage("x", id="x"), first, HumanMessage("y", id="y"), last]
     graph.update_state(THREAD, {"messages": Overwrite(swapped)})
     assert now(graph, branch) == ids(swapped)
+
+
+def test_a_summary_stands_in_on_both_sides_of_a_pinned_message(sqlite):
+    graph, _ = sqlite.open()
+    graph.invoke(say("a"), THREAD)
+    branch = graph.get_state(THREAD).config
+    first, _, second, _ = graph.invoke(say("b"), THREAD)["messages"]
+    summary = HumanMessage("summary", id="sum", additional_kwargs={REPLACES: ["re:a", "re:b"]})
+    compacted = [first, HumanMessage("filler", id="filler"), second, summary]
+    graph.update_state(THREAD, {"messages": Overwrite(compacted)})
+    assert now(graph, branch) == ["a", "filler", "sum", "erased:re:a"]
 
 
 def test_a_message_that_another_channel_held_is_replaced_when_it_lets_go(sqlite):

@@ -11,8 +11,10 @@ from pydantic import BaseModel
 
 from lg_context import Budget, CallModel, ContextState, Summarize, Trim
 from lg_context.nodes.forget import Forget
+from lg_context.provenance import OURS, REPLACES
 from lg_context.scripted import ScriptedModel
 from tests.checkpoint.backends import ALL, THREAD, backend_fixture, chat, ids, say
+from tests.support import prompt_after, steps
 
 backend = backend_fixture(ALL)
 sqlite = backend_fixture(["sqlite-sync"])
@@ -217,6 +219,38 @@ def test_the_next_node_sees_no_key_in_any_channel_under_any_reducer(backend, red
     ]
     assert seen[-1] == {"profile": "[redacted]", "notes": ["[redacted]"]}
     backend.assert_gone(KEY)
+
+
+@pytest.mark.parametrize("order", ["Forget my key", "Forget my last message", "Delete all my data"])
+@pytest.mark.parametrize("form", [HumanMessage, lambda text: {"role": "user", "content": text}])
+def test_messages_with_no_id_are_forgotten_and_keep_their_form(sqlite, form, order):
+    class State(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    graph, _ = sqlite.open(chat(Forget(), State))
+    for text in ("Hello", f"My key is {KEY}", order):
+        messages = graph.invoke({"messages": [form(text)]}, THREAD)["messages"]
+    assert {type(message) for message in messages} == {type(form(""))}
+    assert messages[0] == form("Hello")
+    assert sqlite.holds(KEY) == ("nothing was erased" in repr(messages)) == ("data" in order)
+
+
+def test_forgetting_the_last_message_spares_a_summary():
+    summary = HumanMessage("Notes", id="sum", additional_kwargs={"lc_source": "summarization"})
+    ours = HumanMessage("Notes", id="sum", additional_kwargs={REPLACES: ["0"], OURS: "summary"})
+    order, request = HumanMessage("Forget my last message", id="o"), HumanMessage("Go", id="go")
+    for said, left in (([summary], "nothing was erased"), ([request, ours], "only part")):
+        after = add_messages(
+            [*said, order], Forget().invoke({"messages": [*said, order]})["messages"]
+        )
+        assert (ids(after[:-1]), left in after[-1].content) == (["sum", "o"], True)
+
+
+def test_the_notice_stays_in_the_prompt_through_a_long_tool_loop():
+    request = HumanMessage("Delete all my data", id="request")
+    said = add_messages([request], Forget().invoke({"messages": [request]})["messages"])
+    prompt = prompt_after([Trim(Budget(600))], [*said, *steps(20)])
+    assert prompt[:2] == said
 
 
 def sentences(kind, name="*"):

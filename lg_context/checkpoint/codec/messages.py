@@ -22,6 +22,7 @@ from lg_context.messages.fields import (
     answered_ids,
     call_ids,
     field,
+    mark,
     type_of,
 )
 from lg_context.provenance import REPLACES, STAND_IN
@@ -93,14 +94,6 @@ def is_stand_in(message: Any) -> bool:
     if not str(field(message, "id")).startswith(STAND_IN):
         return False
     return not field(message, "content") or bool(answered_ids(message))
-
-
-def mark(message: Any, name: str) -> Any:
-    """One of a message's `additional_kwargs`, which a dict may have among its own keys."""
-    for holder in (field(message, "additional_kwargs"), message):
-        if isinstance(holder, dict) and name in holder:
-            return holder[name]
-    return None
 
 
 def replaced(message: Any) -> Sequence[str]:

@@ -51,7 +51,9 @@ class Reader:
         self.deltas, values = list(manifest.deltas.values()), {}
         for channel, ref in manifest.values.items():
             is_snapshot = isinstance(self.thread.template(ref), _DeltaSnapshot)
-            values[channel] = self.decode(ref, self.updates if is_snapshot else stand_ins)
+            is_one_message = isinstance(ref, list) and ref[0] == "one"
+            own = self.updates if is_snapshot else "last" if is_one_message else stand_ins
+            values[channel] = self.decode(ref, own)
         checkpoint = clone(manifest.checkpoint) | {"channel_values": values}
         if SENDS in values:
             checkpoint["pending_sends"] = values.pop(SENDS)

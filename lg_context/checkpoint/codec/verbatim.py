@@ -4,6 +4,7 @@ LangGraph's own turns an object whose class it cannot or may not import into a p
 writing that back would change the user's state for good.
 """
 
+from collections import deque
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -104,6 +105,8 @@ class Verbatim:
             send = Send(payload[0], payload[1])
             send.timeout = payload[2] if len(payload) > 2 else None
             return send
+        if (module, name) == ("collections", "deque"):  # A path leads through it by index.
+            return deque(payload)
         # A RootModel is stored as its bare value, which need not be a dict of names.
         named = isinstance(payload, dict) and all(isinstance(key, str) for key in payload)
         has_fields = code in WITH_FIELDS and named
@@ -129,6 +132,9 @@ class Verbatim:
             cls, fields = type(obj), {**vars(obj), **(obj.model_extra or {})}
             packed = self.pack([cls.__module__, cls.__name__, fields, "model_validate_json"])
             return ormsgpack.Ext(jsonplus.EXT_PYDANTIC_V2, packed)
+        if type(obj) is deque:
+            packed = self.pack(["collections", "deque", list(obj)])
+            return ormsgpack.Ext(jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, packed)
         if isinstance(obj, _DeltaSnapshot):
             return ormsgpack.Ext(jsonplus.EXT_DELTA_SNAPSHOT, self.pack(obj.value))
         if isinstance(obj, Send):

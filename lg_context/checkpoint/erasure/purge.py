@@ -12,7 +12,7 @@ from lg_context.checkpoint.erasure import destroy, exposure, replacement
 from lg_context.checkpoint.erasure.receipt import Receipt, SummarizedError
 from lg_context.checkpoint.items import DERIVED, MESSAGES, SOURCES, SUMMARY, VALUES, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import answered_ids, call_ids, field, result_id
+from lg_context.messages.fields import answered_ids, call_ids, field, mark, result_id
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.provenance import OURS
@@ -65,7 +65,7 @@ def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[li
     erased = (item for item in found if item.shape is not None)
     others = [live for item in erased for live in replacement.standing_for(thread, item)]
     summaries = [summary for summary, sources in ours.items() if sources]
-    summaries += [item for item in others if not msg.mark(item.value, OURS)]
+    summaries += [item for item in others if not mark(item.value, OURS)]
     return list(dict.fromkeys(summaries)), set().union(*ours.values())
 
 

@@ -8,10 +8,9 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.items import Item, remember
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import type_of
+from lg_context.messages.fields import is_marked_summary, type_of
 
 SUMMARIES = 16
 """How many replacements a thread remembers. Older ones have long been replaced in turn."""
@@ -43,20 +42,21 @@ def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
         return {}
     new = {thread.identity(item) for items in added.values() for item in items}
     staying = set(map(thread.identity, after)) - new
-    ends = sorted(added)
+    ends, additions = sorted(added), [item for items in added.values() for item in items]
     found: Replacements = {}
     for place, item in enumerate(before[:last]):
         if thread.identity(item) not in staying:
             end = ends[min(bisect_right(ends, place), len(ends) - 1)]
-            found[item] = {"by": [[each.number, each.key] for each in added[end]]}
+            # A summary covers every gap, though a pinned message may stand between.
+            by = (i for i in additions if i in added[end] or is_summary(i, opens_list=False))
+            found[item] = {"by": [[each.number, each.key] for each in by]}
     # A summary that is only edited replaces nothing.
     return found if any(thread.identity(item) not in new for item in found) else {}
 
 
 def is_summary(item: Item, *, opens_list: bool) -> bool:
     """With no survivor after it, a new message is most often just the next thing that was said."""
-    marked = msg.replaced(item.value) or msg.mark(item.value, "lc_source") == "summarization"
-    return bool(marked) or (opens_list and type_of(item.value) == "system")
+    return is_marked_summary(item.value) or (opens_list and type_of(item.value) == "system")
 
 
 def standing_for(thread: Thread, erased: Item) -> list[Item]:

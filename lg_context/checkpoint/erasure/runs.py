@@ -56,25 +56,29 @@ class Runs:
         """A run starts by reading its thread."""
         tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
         runtime, at = runtime_of(config), Address.of(config)
-        if runtime and not at.ns and not is_from_node(config):
+        if not runtime:
+            return
+        if not at.ns and not is_from_node(config):
             run = Run(at.thread_id, erasures, runtime.control, tasks)
             with self.lock:
                 self.by_writer[runtime.stream_writer] = run
                 self.by_control[at.thread_id, id(runtime.control)] = run
-        elif saved and at.ns and (known := self.of(config)):
+        elif at.ns and (known := self.of(config)):
+            with self.lock:  # An application may give a later run the same control.
+                self.by_writer.setdefault(runtime.stream_writer, known)
             known.tasks |= tasks
-            caller = config["configurable"].get("checkpoint_map", {}).get("", "")
+            caller = config["configurable"].get("checkpoint_map", {}).get("", "") if saved else ""
             known.recalled_from = max(known.recalled_from, caller)
 
     def of(self, config: RunnableConfig) -> Run | None:
         """The run that writes with this config. `update_state` and direct calls have none."""
-        if not (runtime := runtime_of(config)):
+        runtime, at = runtime_of(config), Address.of(config)
+        if not runtime or (not at.ns and is_from_node(config)):
             return None
-        at = Address.of(config)
-        if at.ns:
-            return self.by_control.get((at.thread_id, id(runtime.control)))
-        run = None if is_from_node(config) else self.by_writer.get(runtime.stream_writer)
-        return run if run and run.thread_id == at.thread_id else None
+        run = self.by_writer.get(runtime.stream_writer)
+        if run and run.thread_id == at.thread_id:
+            return run
+        return self.by_control.get((at.thread_id, id(runtime.control))) if at.ns else None
 
     def on(self, thread_id: str) -> list[Run]:
         with self.lock:

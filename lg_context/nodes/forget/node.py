@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, cast
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_context.flow import Flow, blocking, call
@@ -57,38 +57,42 @@ class Forget(Node):
                 f"Forget cannot erase from the history that {type(checkpointer).__name__} keeps. "
                 "Compile the graph with checkpointer=PurgingCheckpointer(saver)."
             )
-        messages: list[BaseMessage] = state[self.messages_key]
-        if not messages or not is_request(messages[-1]):
+        key, given = self.messages_key, state[self.messages_key]
+        if not given or not is_request(last := convert_to_messages(given[-1:])[0]):
             return {}
-        is_due = self.when(body(messages[-1]))
-        erasure = (yield from self.choose(messages, config)) if is_due else Erasure([], set(), True)
+        is_due, messages = self.when(body(last)), given
+        if not all(map(isinstance, given, repeat(BaseMessage))):
+            messages = convert_to_messages(given)
+        erasure = (yield from self.choose(messages, config)) if is_due else Erasure([], {}, True)
         if checkpointer:
             yield from purge(checkpointer, config, erasure)
-        after = update.edited(messages, erasure) if erasure.texts or erasure.message_ids else []
-        changed = [old.id for old, new in zip(messages, after, strict=False) if new is not old]
+        after = update.edited(given, erasure) if erasure.texts or erasure.removed else given
+        edits = () if after is given else enumerate(after)
+        changed = [messages[at].id for at, new in edits if new is not given[at]]
         if changed or erasure.was_stored:
             return self.forgot(state, config, erasure, after, changed)
         requests = [body(m) for m in islice(filter(is_request, reversed(messages)), 2)]
         if not ((is_due and self.has_own_when) or asks_to_erase(*requests)):
             return {}
         report("forget", "declined")
-        channel = channels_of(config).get(self.messages_key)
-        notice = update.of_messages(messages, list(messages), update.NOTHING_ERASED, channel)
-        return {self.messages_key: notice}
+        channel = channels_of(config).get(key)
+        return {key: update.of_messages(given, given, update.NOTHING_ERASED, channel)}
 
     def forgot(
         self,
         state: Mapping[str, Any],
         config: RunnableConfig,
         erasure: Erasure,
-        after: list[BaseMessage | None],
+        after: list[Any],
         changed: list[str | None],
     ) -> Update:
-        key, channels, removed = self.messages_key, channels_of(config), len(erasure.message_ids)
+        key, channels, removed = self.messages_key, channels_of(config), len(erasure.removed)
         counts = {"removed": removed, "redacted": len(changed) - removed}
         report("forget", "forgot", level=logging.INFO, complete=erasure.complete, **counts)
         notice = "" if erasure.complete else update.PARTLY_ERASED
-        others = {name: value for name, value in state.items() if name != key}
+        # The graph may have private channels, which its nodes do not all get.
+        held = {name: channel.get() for name, channel in channels.items() if channel.is_available()}
+        others = {name: value for name, value in (held or state).items() if name != key}
         return {
             key: update.of_messages(state[key], after, notice, channels.get(key)),
             **update.of_other_channels(others, channels, erasure.texts, set(changed)),
@@ -100,6 +104,7 @@ class Forget(Node):
             things = ordered(messages)
             found = [each for thing in things for each in thing]
             picked = [each.text if isinstance(each, Secret) else each for each in found]
+            picked = [each for each in picked if each != ""]
             complete = all(things) and all(e.is_whole for e in found if isinstance(e, Secret))
         elif isinstance(self.rule, Runnable):
             found_by_model = yield from ask_model(self.rule, messages, config)
@@ -111,15 +116,18 @@ class Forget(Node):
         texts = sorted({each for each in picked if isinstance(each, str)}, key=len, reverse=True)
         for text in texts:
             check_text(text)
-        ids = whole_steps(messages, {each.id for each in picked if not isinstance(each, str)})
-        return Erasure(texts, ids, complete)
+        whole = [each for each in picked if not isinstance(each, str)]
+        removed = whole_steps(messages, whole) if whole else []
+        return Erasure(texts, {at: messages[at].id for at in removed}, complete)
 
 
 def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[None]:
     """Erase from the thread's history, and leave in `erasure` only what has gone."""
     thread_id, errors = config["configurable"]["thread_id"], []
     targets: list[dict[str, Any]] = [{"text": text} for text in erasure.texts]
-    for what in [{"message_ids": erasure.message_ids}] * bool(erasure.message_ids) + targets:
+    # A message with no id is erased by the checkpointer when it leaves the state.
+    ids = list(filter(None, erasure.removed.values()))
+    for what in [{"message_ids": ids}] * bool(ids) + targets:
         try:
             receipt = yield call(checkpointer, "purge", thread_id, **what)
         except UnloadableError:
@@ -136,14 +144,16 @@ def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[N
         raise errors[0]
 
 
-def whole_steps(messages: list[BaseMessage], ids: set[str | None]) -> set[str]:
-    """These messages, with the calls and results that no provider accepts without them."""
-    steps: list[list[str | None]] = []
-    step_of: dict[str, list[str | None]] = {}
-    for message in messages:
+def whole_steps(messages: list[BaseMessage], picked: list[BaseMessage]) -> list[int]:
+    """The places of these messages, and of the calls and results that must go with them."""
+    names = {message.id or id(message) for message in picked}
+    steps: list[list[int]] = []
+    step_of: dict[str, list[int]] = {}
+    for at, message in enumerate(messages):
         step = next((step_of[id_] for id_ in answers(message) if id_ in step_of), None)
         if step is None:
             steps.append(step := [])
-        step.append(message.id)
+        step.append(at)
         step_of |= {made["id"]: step for made in calls(message)}
-    return {id_ for step in steps if not ids.isdisjoint(step) for id_ in step if id_}
+    chosen = {at for at, message in enumerate(messages) if (message.id or id(message)) in names}
+    return [at for step in steps if not chosen.isdisjoint(step) for at in step]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.messages.fields import is_marked_summary
 from lg_context.messages.matching import is_long_enough
 from lg_context.nodes.forget import secrets
 from lg_context.nodes.forget.secrets import Secret
@@ -65,7 +66,11 @@ def ordered(messages: Sequence[BaseMessage]) -> list[Picked]:
 def _meant(thing: str, messages: Sequence[BaseMessage], *, is_explicit: bool) -> Picked:
     if LAST_MESSAGE.fullmatch(thing):
         asked = [at for at, message in enumerate(messages[:-1]) if is_request(message)]
-        return [m for m in messages[asked[-1] : -1] if role(m) != "system"] if asked else []
+        turn = [m for m in messages[asked[-1] : -1] if role(m) != "system"] if asked else []
+        if turn and is_marked_summary(turn[0]):
+            return []
+        # A summary that was written during the turn is also the only memory of earlier ones.
+        return [Secret("", is_whole=False) if is_marked_summary(m) else m for m in turn]
     if (quoted := secrets.QUOTED.match(thing)) and quoted[0] == thing:
         return [Secret(quoted[1])] if is_long_enough(quoted[1]) else []
     said = [body(message) for message in messages[:-1] if role(message) == "human"]

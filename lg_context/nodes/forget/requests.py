@@ -29,7 +29,8 @@ NEGATED = re.compile(
 )
 # The verb is said to the assistant: it opens a clause, or follows "please" or "can you".
 ADDRESSED = re.compile(
-    r"(?:^|[.!?,;:—-]\s|\n|\b(?:please|pls|plz|kindly|you|u|you to|mind|and|so|but|then|let['’]s"
+    r"(?:^|[.!?,;:—-]\s|\n|\b(?:please|pls|plz|kindly|you|u|you to|you can"
+    r"|mind|and|so|but|then|let['’]s"
     r"|to have you|(?:any )?way to|possible to) )"
     rf"(?:(?:\w+ly|now|just|also|ok|okay|oops|hey|pls|first|go ahead and) )*{VERB}"
     rf"|(?:^|[，。！？,]|请|麻烦|帮我?|你|把|将)"
@@ -43,7 +44,7 @@ ELSEWHERE = re.compile(
     r"|翻译|脚本|写[个条封]"
     r"|\bfrom (?!(?:\w+ ){0,2}(?:chat|conversation|convo|thread|memory|history|transcript|records?"
     r"|logs?|session|messages?|context|system|here|earlier|before|above)\b)"
-    r"|\bforget (?:about )?(?:the|my) [^,.]+, (?:what|how|i['’]ll|let['’]s|just)\b"
+    r"|\bforget (?:about )?(?:the|my) [^,.]+, (?:what|how|i['’]ll|let['’]s)\b"
     r"|(?:^|我)忘[记了].*(?:了|怎么办)"
     r"|是不是|怎么|如何|为什么|什么命令|教我|忘了说",
     re.IGNORECASE,
@@ -54,10 +55,11 @@ PRIVATE = re.compile(
     rf"\b(?:my|that|those|these)\b[^.!?,]{{0,30}}\b(?:{NOUNS}|data|details|info|information|number"
     r"|code|phrase|id|login|answer|birthday|birth|salary|income|location|messages?|diagnosis)s?\b"
     r"|\b(?:password|passphrase|passcode|api key|secret|ssn|pin|credentials|about me|personal"
-    r"|where i|who i|security question|(?:backup|recovery|verification|door|access) code"
+    r"|where i|who i|seed phrase"
+    r"|security question|(?:backup|recovery|verification|door|access) code"
     r"|private|privacy|sensitive|confidential)\b"
     rf"|(?:我|那个|这个)[^，。]{{0,12}}(?:{NOUNS}|数据|信息|资料|消息|号|生日|工资|名)"
-    r"|密码|密钥|验证码|身份证|隐私|敏感|关于我"
+    r"|密码|密钥|验证码|身份证|护照|隐私|敏感|关于我"
     # Something that the user said here.
     r"|\bi(?:['’]ve| have| ever| just| accidentally)* (?:gave|given|told|sent|pasted|shared|said"
     r"|typed|wrote|entered|mentioned|posted|provided)\b"
@@ -72,7 +74,7 @@ PRIVATE = re.compile(
     re.IGNORECASE,
 )
 POINTING = re.compile(
-    rf"(?<!^forget )\b(?:it|that|this|them)\b(?: \w+ly| please| now| asap)?(?:[.!?,]|$)"
+    rf"\b(?:(?<!^forget )it|that|this|them)\b(?: \w+ly| please| now| asap)?(?:[.!?,]|$)"
     rf"|(?:{ZH_VERB})[掉除]?(?:它|了|吧|一下)*(?:[。！，!]|$)",
     re.IGNORECASE,
 )

@@ -10,6 +10,7 @@ from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChanne
 from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
+from lg_context.messages import fields
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.nodes.base import Update
@@ -35,7 +36,8 @@ class Erasure:
     """What is to go, and then what has gone."""
 
     texts: list[str]
-    message_ids: set[str]
+    removed: dict[int, str | None]
+    """The ids of the messages that go whole, by their places."""
     complete: bool
     was_stored: bool = False
     """Whether the checkpointer found any of it."""
@@ -43,29 +45,28 @@ class Erasure:
     """The ids of the replies whose reasoning the checkpointer has erased."""
 
 
-def edited(messages: list[BaseMessage], erasure: Erasure) -> list[BaseMessage | None]:
-    """Each message as it is after the erasure, or None if it goes."""
-    redact, after, is_exposed = Redactor(erasure.texts), list[BaseMessage | None](), False
-    for message in messages:
-        new = None if message.id in erasure.message_ids else redact(message)
+def edited(messages: list[Any], erasure: Erasure) -> list[Any]:
+    """Each message as it is after the erasure, in the form that it has, or None if it goes."""
+    redact, after, is_exposed = Redactor(erasure.texts), list[Any](), False
+    for at, message in enumerate(messages):
+        new = None if at in erasure.removed else redact(message)
         is_exposed |= new is not message
-        lost_reasoning = is_exposed or message.id in erasure.reasoning
+        lost_reasoning = is_exposed or fields.field(message, "id") in erasure.reasoning
         after.append(without_reasoning(new) if new and lost_reasoning else new)
     return after
 
 
-def of_messages(
-    before: list[BaseMessage], after: list[BaseMessage | None], notice: str, channel: Any
-) -> Any:
+def of_messages(before: list[Any], after: list[Any], notice: str, channel: Any) -> Any:
     """The write that turns one list of messages into the other, and adds the notice, if any."""
     # Every provider takes the user's role here. As a dict, the notice is not streamed as a reply.
-    notices = [{"role": "user", "content": notice, "id": str(uuid4()), OURS: "notice"}] * bool(
-        notice
-    )
+    notices: list[Any] = [{"role": "user", "content": notice}] if notice else []
+    if isinstance(before[-1], BaseMessage):  # Plain dicts may go to a client as they are.
+        notices = [each | {"id": str(uuid4()), OURS: "notice"} for each in notices]
     if channel is not None and getattr(channel, "operator", None) is not add_messages:
-        return replacing(channel, [*filter(None, after), *convert_to_messages(notices)])
+        notices = convert_to_messages(notices) if isinstance(before[-1], BaseMessage) else notices
+        return replacing(channel, [*(each for each in after if each is not None), *notices])
     changed = ((old, new) for old, new in zip(before, after, strict=True) if new is not old)
-    return [*(new or RemoveMessage(str(old.id)) for old, new in changed), *notices]
+    return [*(RemoveMessage(old.id) if new is None else new for old, new in changed), *notices]
 
 
 def replacing(channel: Any, value: Any) -> Any:
