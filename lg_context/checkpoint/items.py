@@ -110,6 +110,8 @@ class Cache:
     """For an erased message, the live ones that stand in its place."""
     copies: dict[str, set[int]] = field(default_factory=dict)
     """For the steps whose messages were erased last, hashes by which to know a late copy."""
+    replayed: dict[Any, dict[str, Runs]] = field(default_factory=dict)
+    """The messages last read from DeltaChannels, where a checkpoint lists others."""
     name: str = field(default_factory=lambda: secrets.token_hex(6))
     last_write: tuple[str, int] = ("", 0)
     """The last entry of the thread's `writers` that this cache has seen."""

@@ -90,8 +90,8 @@ class Recorder:
         thread, under = self.thread, Address.of(config)
         at, parents = under._replace(id=checkpoint["id"]), metadata.get("parents") or {}
         parent, guard = thread.manifest(under.ns, under.id), self.guard(at.id, under.id)
-        if parent and self.run and under in self.run.replayed:
-            parent = replace(parent, deltas=parent.deltas | self.run.replayed[under])
+        if parent and (replayed := (self.run or thread.cache).replayed.get(under)):
+            parent = replace(parent, deltas=parent.deltas | replayed)
         saved = parent and delta_channels(checkpoint, metadata) and thread.get(under.ns, under.id)
         pending = fmt.refs_of(saved) if saved else []
         writes = [(c, ref) for task, c, ref in pending if not self.run or task in self.run.tasks]

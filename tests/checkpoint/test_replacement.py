@@ -1,6 +1,7 @@
 """A compaction erases what it replaced, and every other branch loads the replacement instead."""
 
 import threading
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
@@ -16,7 +17,7 @@ from lg_context import Budget, Summarize
 from lg_context.checkpoint import PurgingCheckpointer, SummarizedError
 from lg_context.provenance import REPLACES
 from tests.checkpoint.backends import SECRET, THREAD, chat, ids, reply, say
-from tests.checkpoint.test_removal import Channels, Delta, now
+from tests.checkpoint.test_removal import Channels, Delta, StrictDelta, now
 from tests.support import scripted, text_of
 
 SIZES = {"trigger": ("messages", 11), "keep": ("messages", 2)}
@@ -92,6 +93,23 @@ def test_a_run_in_flight_ends_with_the_summary_of_a_second_send(backend, state, 
     graph.invoke(say("slow"), start, durability=durability)
     assert now(graph) == ["sum", "re:b", "slow", "re:slow"]
     backend.assert_gone()
+
+
+@pytest.mark.parametrize("by", ["run", "update"])
+def test_what_a_second_send_added_to_a_delta_channel_is_erased_when_it_is_cleared(sqlite, by):
+    def node(values):
+        if values["messages"] and values["messages"][-1].id == "slow":
+            send = partial(graph.invoke, say(SECRET, "secret"), THREAD, durability="exit")
+            (other := threading.Thread(target=send)).start()
+            other.join()
+        return {}
+
+    graph, _ = sqlite.open(chat(node, StrictDelta))
+    graph.invoke(say("slow"), THREAD, durability="sync")
+    assert now(graph) == ["slow", "secret"]
+    clear = {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES)]}
+    graph.invoke(clear, THREAD) if by == "run" else graph.update_state(THREAD, clear, "node")
+    sqlite.assert_gone()
 
 
 @pytest.mark.parametrize("fixed_id", [False, True])

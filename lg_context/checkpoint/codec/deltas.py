@@ -10,7 +10,11 @@ from lg_context.checkpoint.codec.reader import Reader
 from lg_context.checkpoint.codec.references import Ref, Runs, Written
 from lg_context.checkpoint.erasure import removal
 from lg_context.checkpoint.erasure.runs import Run
+from lg_context.checkpoint.items import remember
 from lg_context.checkpoint.thread import Thread
+
+READS = 32
+"""How many replays that differ from their checkpoint are remembered."""
 
 
 def history(
@@ -41,9 +45,11 @@ def history(
                 if reader.replayed and removal.empties(thread, refs[-1]):
                     reader.replayed.clear()
                 found["writes"].append((task, name, reader.write(value, name)))
-        if run and has_others(thread, held, refs):
+        if has_others(thread, held, refs):
             whole = removal.apply(thread, fmt.holes_of(seeds.get(channel)), refs, lambda _: True)
-            run.replayed.setdefault(Address.of(target.config), {})[channel] = whole
+            # `update_state` is no run, and writes at once, so for it the cache will do.
+            known, place = (run or thread.cache).replayed, Address.of(target.config)
+            remember(known, place, known.get(place, {}) | {channel: whole}, READS)
         histories[channel] = found
     return histories
 
