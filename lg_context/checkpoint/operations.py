@@ -100,7 +100,7 @@ class Operations(Store):
         else:
             with thread.rewriting():
                 redaction = purge.plan_redaction(thread, [text])
-            with loadable.checked(thread, redaction.values, self.state_classes), thread.rewriting():
+            with loadable.checked(thread, redaction, self.state_classes), thread.rewriting():
                 redaction.apply(thread)
             receipt = redaction.receipt
         thread.state.fence = max(thread.state.fence, str(uuid6()))

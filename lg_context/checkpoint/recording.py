@@ -169,8 +169,7 @@ class Recorder:
     def written_since(self, at: Address) -> set[int]:
         """Writes can arrive before their checkpoint, and may add a removed message again."""
         thread, ahead = self.thread, self.run.ahead if self.run else {}
-        stored = (thread.gate.loads_typed((w.type, w.blob)) for w in thread.tx.writes_under(at))
-        refs = [write.ref for write in stored if isinstance(write, Written)]
+        refs = [ref for _, ref in thread.with_refs(thread.tx.writes_under(at))]
         later = (some for place, some in ahead.items() if place.ns == at.ns and place.id > at.id)
         return fmt.numbers_in([*refs, *(ref for some in later for ref in some)])
 
@@ -198,7 +197,7 @@ class Recorder:
         change = Change(manifest.holdings(), manifest.holdings())
         for channel in {channel for channel, _ in writes}:
             refs, held = [ref for c, ref in writes if c == channel], change.before.get(channel, [])
-            change.written[channel] = [runs for ref in refs for runs in fmt.holes_of(ref)]
+            change.written[channel] = fmt.holes_in(refs)
             change.after[channel] = [removal.apply(thread, held, refs, change.has_seen)]
             start = removal.apply(thread, held, [], change.has_seen)
             items = thread.load(fmt.expand(start, *change.written[channel]))

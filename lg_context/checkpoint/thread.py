@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lg_context.checkpoint.backends.base import Address, Transaction, batches
+from lg_context.checkpoint.backends.base import Address, Transaction, Write, batches
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.messages import gist
 from lg_context.checkpoint.codec.references import (
@@ -128,6 +128,12 @@ class Thread:
             if (manifest := fmt.manifest_of(saved))
         }
         return dict(sorted(found.items(), key=lambda entry: entry[0].id))
+
+    def with_refs(self, writes: Iterable[Write]) -> Iterator[tuple[Write, Ref]]:
+        """Those of these writes that are in our format, each with what it refers to."""
+        for write in writes:
+            if isinstance(value := self.gate.loads_typed((write.type, write.blob)), fmt.Written):
+                yield write, value.ref
 
     def put(self, config: RunnableConfig, manifest: Manifest, metadata: Any) -> None:
         envelope = Envelope(manifest)

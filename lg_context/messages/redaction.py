@@ -52,6 +52,10 @@ class Redactor:
     ) -> None:
         self.matcher, self.is_id = Matcher(texts), is_id
         self.distinctive = Matcher(list(filter(is_distinctive, self.matcher.texts)))
+        self.numbers = {
+            re.sub(r"\D", "", t) for t in self.matcher.texts if LONG_NUMBER.fullmatch(t)
+        }
+        """The phone and card numbers among the texts, as digits alone."""
         self.left = 0
         """How many matches were left, inside longer words or as part of the structure."""
         self.remains = 0
@@ -84,8 +88,7 @@ class Redactor:
 
     def is_number(self, number: str) -> bool:
         whole = number.removesuffix(".0")
-        numbers = (re.sub(r"\D", "", t) for t in self.distinctive.texts if LONG_NUMBER.fullmatch(t))
-        return not self.matcher.texts.isdisjoint((number, whole)) or whole in numbers
+        return not self.matcher.texts.isdisjoint((number, whole)) or whole in self.numbers
 
     def envelope(self, value: Any, depth: int) -> Any:
         """Redact a message or one of its parts, whose fields are known by name."""

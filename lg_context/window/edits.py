@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.messages.reasoning import THINKING
 from lg_context.window import media
 from lg_context.window.plan import Clearing
 from lg_context.window.text import body, calls
@@ -19,7 +20,6 @@ CUT_OFF = "[This reply was cut off.]"
 # Where providers' content blocks repeat a call's arguments: as data, or as JSON text.
 _CALLS = ("function_call", "custom_tool_call", "tool_use", "tool_call", "invalid_tool_call")
 _ARGUMENTS = ("args", "arguments", "input", "partial_json")
-_THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _BINDS_THINKING = re.compile(r"claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])")
 
 
@@ -125,7 +125,7 @@ def has_bound_thinking(message: BaseMessage, refused: bool) -> bool:
 
     Other models want theirs back untouched, unless the provider has `refused` it.
     """
-    if not media.has_block(message, *_THINKING):
+    if not media.has_block(message, *THINKING):
         return False
     about = message.response_metadata
     if refused and about.get("model_provider") not in ("openai", "google_genai"):
@@ -153,4 +153,4 @@ def without_loose_reasoning(message: BaseMessage) -> BaseMessage:
 
 
 def _is_thinking(block: Any) -> bool:
-    return media.native(block).get("type") in _THINKING
+    return media.native(block).get("type") in THINKING

@@ -84,14 +84,12 @@ def create(tx: Any, migrations: int, *, asked: bool) -> bool:
     tx.run("SELECT pg_advisory_xact_lock(?)", [SETUP_LOCK])
     tx.run("SELECT set_config('search_path', ?, true)", [home])
     # Another worker may have done all this while we waited for the lock.
-    within = tx.rows(
-        f"SELECT {_schema_of('checkpoints')} AS a, {_schema_of('lg_context_items')} AS b"
-    )
+    within = _look(tx)
     tx.saver.setup()
-    if within[0][1] is None:
+    if within.ours is None:
         for statement in TABLES.split(";"):
             tx.run(statement, ())
-        if within[0][0] is None:
+        if within.savers is None:
             tx.run(f"COMMENT ON TABLE lg_context_threads IS '{OWN_SCHEMA}'", ())
         elif found.ours not in (None, home):
             _move_in(tx, str(found.ours))

@@ -160,5 +160,5 @@ def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> Checkpoint
 def leaves(saved: CheckpointTuple, item: Item, thread: Thread) -> bool:
     """Whether a `Command(update=...)` on this checkpoint has already removed the item."""
     refs = [ref for task, _, ref in fmt.refs_of(saved) if task == NULL_TASK_ID]
-    written = thread.load(fmt.expand(*(runs for ref in refs for runs in fmt.holes_of(ref))))
+    written = thread.load(fmt.expand(*fmt.holes_in(refs)))
     return any(other.kind == REMOVAL and other.key == item.key for other in written)

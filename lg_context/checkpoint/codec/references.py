@@ -98,6 +98,10 @@ def holes_of(ref: Ref) -> list[Runs]:
     return ref[1] if isinstance(ref, list) else []
 
 
+def holes_in(refs: Iterable[Ref]) -> list[Runs]:
+    return [runs for ref in refs for runs in holes_of(ref)]
+
+
 def head_of(ref: Ref) -> int | None:
     return ref[0] if isinstance(ref, list) and isinstance(ref[0], int) else None
 
@@ -181,7 +185,7 @@ class Gate:
 
 
 def check_size(refs: list[Ref]) -> None:
-    if sum(sum(runs[1::2]) for ref in refs for runs in holes_of(ref)) >= MAX_ITEMS:
+    if sum(sum(runs[1::2]) for runs in holes_in(refs)) >= MAX_ITEMS:
         raise ValueError(
             f"A checkpoint can hold fewer than {MAX_ITEMS:,} messages, counting each copy. "
             "Send nodes only the messages that they need, or start a new thread."

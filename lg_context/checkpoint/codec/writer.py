@@ -296,7 +296,8 @@ class Writer:
         kind = kind_of(value)
         if kind != REMOVAL and (newer := self.guard.superseding(key_of(value), earlier)):
             return newer
-        thread.state.has_reasoning |= without_reasoning(value) is not value
+        if not thread.state.has_reasoning:
+            thread.state.has_reasoning = without_reasoning(value) is not value
         lane = OTHERS if kind == REMOVAL else DICTS if isinstance(value, dict) else OBJECTS
         return thread.add(lane, kind, key_of(value), body)
 

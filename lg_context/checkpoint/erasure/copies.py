@@ -235,7 +235,7 @@ def _callers(thread: Thread, at: Address, call: Any) -> list[Item]:
 
     saved = thread.get(at.ns, at.id)
     holes = [runs for held in thread.held_at(at.ns, at.id).values() for runs in held]
-    holes += [runs for *_, ref in fmt.refs_of(saved) for runs in fmt.holes_of(ref)] if saved else []
+    holes += fmt.holes_in(ref for *_, ref in fmt.refs_of(saved)) if saved else []
     return making(thread.messages_in(holes))[-1:] or making(thread.live_messages())
 
 

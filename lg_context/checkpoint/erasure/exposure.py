@@ -12,13 +12,18 @@ from lg_context.checkpoint.thread import History, Thread
 from lg_context.messages.reasoning import without_reasoning
 
 
-def unsealed(thread: Thread, tainted: Collection[int]) -> dict[Item, Any]:
-    """The replies written once their branch held one of these items, without their reasoning."""
+def unsealed(
+    thread: Thread, tainted: Collection[int], history: History | None = None
+) -> dict[Item, Any]:
+    """The replies written once their branch held one of these items, without their reasoning.
+
+    `history` spares a second reading of the thread, if the caller has already made one.
+    """
     if not tainted or not thread.state.has_reasoning:
         return {}
     messages = thread.live_messages()
     sealed = {i: plain for i in messages if (plain := without_reasoning(i.value)) is not i.value}
-    exposed = _first_appearances(thread.survey(), set(tainted)) if sealed else {}
+    exposed = _first_appearances(history or thread.survey(), set(tainted)) if sealed else {}
     # A later version of a reply, or a copy in a pending write, has the reasoning of the first.
     verdicts: dict[Any, bool] = {}
     by_number = {item.number: item for item in sealed}

@@ -11,7 +11,8 @@ from lg_context.checkpoint.codec import objects
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.reader import Reader
 from lg_context.checkpoint.codec.references import Manifest, Ref
-from lg_context.checkpoint.items import PACKED, Item
+from lg_context.checkpoint.erasure.purge import Redaction
+from lg_context.checkpoint.items import PACKED
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import is_message
 from lg_context.provenance import UnloadableError
@@ -22,15 +23,15 @@ StateClasses = Callable[[], Mapping[type, Collection[str]]]
 
 
 @contextmanager
-def checked(thread: Thread, changed: Collection[Item], classes: StateClasses) -> Iterator[None]:
-    """Raise if the block, which edits these items, makes anything fail to load that loaded before.
+def checked(thread: Thread, redaction: Redaction, classes: StateClasses) -> Iterator[None]:
+    """Raise if the block, which applies the redaction, keeps anything from loading that did.
 
     LangGraph would turn such an object into a plain dict, or fail on every later turn.
     """
-    numbers = {item.number for item in changed}
+    numbers = {item.number for item in redaction.values}
     values: dict[int, Ref] = {}
     states: dict[int, Manifest] = {}
-    for saved, manifest in thread.survey().values() if numbers else ():
+    for saved, manifest in redaction.history.values() if numbers else ():
         written = [("__write__", ref) for *_, ref in fmt.refs_of(saved)]
         for channel, ref in [*manifest.values.items(), *written]:
             if not (head := fmt.head_of(ref)):

@@ -10,8 +10,8 @@ from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.erasure import destroy, exposure, replacement
 from lg_context.checkpoint.erasure.receipt import Receipt, SummarizedError
-from lg_context.checkpoint.items import DERIVED, MESSAGES, SOURCES, SUMMARY, VALUES, Item
-from lg_context.checkpoint.thread import Thread
+from lg_context.checkpoint.items import DERIVED, LINK, MESSAGES, SOURCES, SUMMARY, VALUES, Item
+from lg_context.checkpoint.thread import History, Thread
 from lg_context.messages.fields import answered_ids, call_ids, field, mark, result_id
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
@@ -101,6 +101,7 @@ class Redaction:
     metadata: dict[Address, Any]
     lengths: set[int]
     receipt: Receipt
+    history: History
 
     def apply(self, thread: Thread) -> None:
         state = thread.state
@@ -114,7 +115,7 @@ class Redaction:
 
 
 def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
-    items, history = thread.select("kind != 'link'", bodies=True), thread.survey()
+    items, history = thread.select("kind != ?", [LINK], bodies=True), thread.survey()
     redactor = Redactor(texts, {item.key for item in items}.__contains__)
     plans = {fmt.head_of(manifest.values.get(OURS)) for _, manifest in history.values()}
     for saved, _ in history.values():
@@ -137,7 +138,7 @@ def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
     # A message that was removed earlier may have held the text. One that was purged left no trace.
     removed = (i for i in items if i.is_erased_message and "purged" not in (i.shape or {}))
     tainted = {item.number for item in (*values, *records, *holding, *removed)}
-    unsealed = exposure.unsealed(thread, tainted)
+    unsealed = exposure.unsealed(thread, tainted, history)
     remaining = {f"message {i.key}" if i.key else "a value in the state" for i in holding}
     receipt = Receipt(
         thread.id,
@@ -154,7 +155,7 @@ def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
         ),
     )
     values |= {item: without_reasoning(values.get(item, item.value)) for item in unsealed}
-    return Redaction(values, records, metadata, redactor.lengths, receipt)
+    return Redaction(values, records, metadata, redactor.lengths, receipt, history)
 
 
 def redacted_metadata(redactor: Redactor, metadata: Mapping[str, Any]) -> Any:

@@ -59,7 +59,7 @@ def empties(thread: Thread, ref: Ref) -> bool:
 
 def touched(thread: Thread, writes: Iterable[Ref]) -> list[Runs]:
     """The messages that these writes add or remove by id, which another run may have added."""
-    holes = [runs for ref in writes for runs in fmt.holes_of(ref)]
+    holes = fmt.holes_in(writes)
     keys = {item.key for item in thread.load(fmt.expand(*holes)) if item.kind == REMOVAL}
     named = thread.with_keys([key for key in keys if key]) if keys else []
     return [*holes, fmt.compress(item.number for item in _live(named))]

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from lg_context.checkpoint.items import Item, remember
+from lg_context.checkpoint.items import REMOVAL, Item, remember
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import is_marked_summary, type_of
 
@@ -85,7 +85,7 @@ def _replacers(thread: Thread, erased: Item) -> list[Item]:
         same = [thread.cache.items[number]] if number in thread.cache.items else []
         same = same or thread.existing([number])
         if not same and key:  # A thread's items get new numbers each time that it is converted.
-            same = thread.loaded([i for i in thread.with_keys([key]) if i.kind != "removal"][-1:])
+            same = thread.loaded([i for i in thread.with_keys([key]) if i.kind != REMOVAL][-1:])
         found += same
     return found
 

@@ -42,7 +42,7 @@ class Run:
 class Runs:
     """A run is known by its stream writer, which LangGraph makes anew for each and then lets go.
 
-    So a purged text is kept in memory for exactly as long as a run could write it again.
+    So a purged text is in memory while a run could write it again, and is collected with the run.
     """
 
     def __init__(self) -> None:
@@ -54,10 +54,10 @@ class Runs:
         self, config: RunnableConfig, erasures: int, saved: CheckpointTuple | None
     ) -> None:
         """A run starts by reading its thread."""
-        tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
         runtime, at = runtime_of(config), Address.of(config)
         if not runtime:
             return
+        tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
         if not at.ns and not is_from_node(config):
             run = Run(at.thread_id, erasures, runtime.control, tasks)
             with self.lock:

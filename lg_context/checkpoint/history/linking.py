@@ -15,12 +15,11 @@ def ensure(thread: Thread, options: Options) -> None:
     thread.delete(thread.select("kind = ?", [LINK]))
     history, watched = thread.survey(), options.watched(thread)
     used, seen = set[int](), dict[int, int]()
-    for write in thread.tx.writes(thread.id):
+    for write, ref in thread.with_refs(thread.tx.writes(thread.id)):
         at = Address(thread.id, write.ns, write.checkpoint_id)
-        if isinstance(value := thread.gate.loads_typed((write.type, write.blob)), fmt.Written):
-            task, is_watched = write.task_id, write.channel in watched
-            copies.note_value(thread, at, write.channel, value.ref, task=task, watched=is_watched)
-            used |= fmt.numbers_in([value.ref], seen)
+        task, is_watched = write.task_id, write.channel in watched
+        copies.note_value(thread, at, write.channel, ref, task=task, watched=is_watched)
+        used |= fmt.numbers_in([ref], seen)
     for at, (saved, manifest) in history.items():
         under, around = Address.parent_of(saved), (saved.metadata.get("parents") or {}).values()
         parent = history[under][1] if under in history else None

@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import derived
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import Ref, Written
+from lg_context.checkpoint.codec.references import Ref
 from lg_context.checkpoint.erasure import replacement
 from lg_context.checkpoint.items import LINK, MESSAGES, Item
 from lg_context.checkpoint.thread import History, Thread
@@ -90,10 +90,8 @@ def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bo
     """`thorough` looks at all the thread's items, and not just at those of these checkpoints."""
     oldest = {at.ns: at.id for at in reversed(saved) if at not in doomed}
     refs: dict[Address, list[Ref]] = {at: manifest.refs() for at, (_, manifest) in saved.items()}
-    for write in thread.tx.writes(thread.id):
-        at = Address(thread.id, write.ns, write.checkpoint_id)
-        if isinstance(value := thread.gate.loads_typed((write.type, write.blob)), Written):
-            refs.setdefault(at, []).append(value.ref)
+    for write, ref in thread.with_refs(thread.tx.writes(thread.id)):
+        refs.setdefault(Address(thread.id, write.ns, write.checkpoint_id), []).append(ref)
     # A write can arrive after its checkpoint was pruned.
     doomed = doomed | {at for at in refs if at not in saved and at.id < oldest.get(at.ns, "")}
     thread.tx.delete(doomed)

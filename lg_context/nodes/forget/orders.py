@@ -26,7 +26,7 @@ PLEASE = (
 )
 CHAT = r" from (?:your|the|this|our) (?:memory|chat|conversation|(?:chat|conversation) history)"
 THANKS = r"(?:[,.!]? (?:please|now|thanks|thank you))*[.!?]*"
-ZH_PLEASE = r"(?P<please>(?:(?:好的|对了|现在|谢谢|请你?|麻烦你?|帮我|你?能不能)[，,。 ]*)*)"
+ZH_PLEASE = r"(?:(?:好的|对了|现在|谢谢|请你?|麻烦你?|帮我|你?能不能)[，,。 ]*)*"
 ZH_CHAT = r"从(?:你的|这个|我们的)?(?:记忆|对话|聊天记录)[中里]"
 ZH_THANKS = r"(?:吧|好吗)?(?:[，,] ?谢谢)?[。！？!?.]*"
 ORDERS = [

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lg_context.messages.matching import EMAIL, PLACEHOLDER, is_long_enough
 
-QUOTED = re.compile(r"[\"'`“‘「](.+?)[\"'`”’」](?![A-Za-z])")
+QUOTED = re.compile(r"[\"'`“‘「](?P<quoted>.+?)[\"'`”’」](?![A-Za-z])")
 WORD = r"[!-~]{0,4000}[A-Za-z0-9!?#$%&*+/=@^_~-]"
 """A run of ASCII with no space, and without the punctuation that follows it."""
 CODE = rf"(?=[!-~]{{0,200}}\d){WORD}"
@@ -79,6 +79,7 @@ QUALIFIER = (
     r"|credit|debit|home|work|personal|e?-?mail|ip|login|account|full|real|first|last|new|old"
     r"|家庭|个人|工作|登录|真实|支付|邮箱|银行卡"
 )
+QUALIFIERS = rf"(?:(?:{QUALIFIER})[ _]?)*"
 CONTRAST = r"\b(?:old|new|first|last)\b"
 """With one of these, the user does not mean what they gave with no such word."""
 SUFFIX = r"(?: number| code|号码?)?"
@@ -100,7 +101,7 @@ def named(noun: str) -> tuple[Kind, str] | None:
 
 
 def is_personal(qualifiers: str) -> bool:
-    return bool(re.fullmatch(rf"(?:(?:{QUALIFIER})[ _]?)*", qualifiers, re.I))
+    return bool(re.fullmatch(QUALIFIERS, qualifiers, re.I))
 
 
 def own(noun: str, said: Sequence[str], *, is_explicit: bool) -> list[Secret]:
@@ -133,7 +134,7 @@ def is_own(value: str, said: Sequence[str]) -> bool:
 
 
 def _noun(kind: Kind) -> str:
-    return rf"(?P<words>(?:(?:{QUALIFIER})[ _]?)*)(?<![a-z])(?:{kind.nouns}){SUFFIX}"
+    return rf"(?P<words>{QUALIFIERS})(?<![a-z])(?:{kind.nouns}){SUFFIX}"
 
 
 def _statement(kind: Kind) -> str:
@@ -141,7 +142,7 @@ def _statement(kind: Kind) -> str:
 
 
 def _value(kind: Kind) -> str:
-    return rf"(?:[\"'`“‘「](?P<quoted>.+?)[\"'`”’」](?![A-Za-z])|(?P<value>{kind.value}))"
+    return rf"(?:{QUOTED.pattern}|(?P<value>{kind.value}))"
 
 
 def _statements(kind: Kind, text: str) -> Iterator[tuple[str, Secret]]:
