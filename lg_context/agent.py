@@ -20,8 +20,8 @@ from lg_context.models import Model, load_model, setting
 from lg_context.nodes.base import Node
 from lg_context.nodes.cache import CacheLookup, CacheStore
 from lg_context.nodes.editor import Editor, WindowNode
-from lg_context.nodes.ladder import Ladder, Options
 from lg_context.nodes.model import CallModel
+from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
 from lg_context.window.budget import Budget
 from lg_context.window.plan import ContextState
 
@@ -54,18 +54,20 @@ def build_agent(
         options: For `budget`, `select_tools`, `clear`, `summarize`, `recall` and `trim`, a dict
             of that part's keyword arguments, or `False` to leave the node out.
     """
-    chat, ladder = load_model(model), Ladder(summarizer, embeddings, options)
+    check(options)
+    chat = load_model(model)
     if setting(chat, "tools"):
         raise ValueError("Give the tools to build_agent, and the model without bind_tools.")
-    budget = Budget(max_input_tokens, model=chat, **ladder.arguments("budget"))
+    budget = Budget(max_input_tokens, model=chat, **arguments(options, "budget"))
     runner = None
     hosted = [tool for tool in tools if isinstance(tool, Mapping)]
     if own := [tool for tool in tools if not isinstance(tool, Mapping)]:
         theirs = budget.carrying(None, own).tools
-        runner = ToolNode([*own, *(t for t in ladder.tools(budget) if t.name not in theirs)])
+        ours = own_tools(budget, embeddings, options)
+        runner = ToolNode([*own, *(tool for tool in ours if tool.name not in theirs)])
     runnable = runner.tools_by_name if runner else {}
     budget = budget.carrying(system_prompt, [*runnable.values(), *hosted])
-    editors = ladder.nodes(budget, with_tools=bool(runnable))
+    editors = Pipeline(budget, summarizer, embeddings, options, with_tools=bool(runnable)).nodes
     lookup = None
     if cache is not None:
         lookup = CacheLookup(cache, chat, tools=tools, system_prompt=system_prompt)
@@ -117,7 +119,7 @@ def _returns_directly(tools: set[str], state: Mapping[str, Any]) -> bool:
 
 
 class Entry(WindowNode):
-    """An edge into the ladder. It skips nodes with nothing to do, as each costs a checkpoint."""
+    """An edge into the pipeline. It skips nodes with nothing to do, as each costs a checkpoint."""
 
     name = "next"
 

@@ -10,13 +10,13 @@ from langgraph.types import Command
 from lg_context.extras import require
 from lg_context.flow import Flow, Request, arun, off_loop, run
 from lg_context.models import Model
-from lg_context.nodes.editor import patch
-from lg_context.nodes.ladder import Ladder, Options
-from lg_context.nodes.model import ask, record
-from lg_context.window import providers
+from lg_context.nodes.editor import patch, window_of
+from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
 from lg_context.window.budget import Budget
 from lg_context.window.plan import merge, read_plan
-from lg_context.window.view import Window
+from lg_context.window.providers import breakpoints
+from lg_context.window.providers.server_history import check_stateless
+from lg_context.window.window import Window
 
 require("langchain.agents", "langchain")
 
@@ -55,13 +55,13 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         cache_breakpoints: bool = True,
         **options: Unpack[Options],
     ) -> None:
-        ladder = Ladder(summarizer, embeddings, options)
-        self._size, self._arguments = max_input_tokens, ladder.arguments("budget")
+        check(options)
+        self._size, self._arguments = max_input_tokens, arguments(options, "budget")
         self._cache_breakpoints = cache_breakpoints
         size = UNKNOWN_WINDOW if max_input_tokens is None else max_input_tokens
         self._base = Budget(size, **self._arguments)
-        self.tools = ladder.tools(self._base)
-        self._nodes = ladder.nodes(self._base, with_tools=True)
+        self.tools = own_tools(self._base, embeddings, options)
+        self._pipeline = Pipeline(self._base, summarizer, embeddings, options)
         self._last: tuple[list[Any], Budget] = ([], self._base)
 
     def wrap_model_call(
@@ -82,7 +82,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         last, budget = self._last
         if key == last:
             return budget
-        providers.check_stateless(request.model)
+        check_stateless(request.model)
         if key[:1] != last[:1] and self._size is None:
             budget = Budget(model=request.model, **self._arguments)
         ours = set(map(id, self.tools))
@@ -96,11 +96,11 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
     ) -> Flow[ExtendedModelResponse[Any]]:
         budget, config = self._budget(request), get_config()
         if request.model_settings:
-            providers.check_stateless(request.model.bind(**request.model_settings))
+            check_stateless(request.model.bind(**request.model_settings))
 
         def send(window: Window) -> Request:
             marks = self._cache_breakpoints and "cache_control" not in request.model_settings
-            prompt: list[Any] = providers.request(window, request.model, marks)
+            prompt: list[Any] = breakpoints.request(window, request.model, marks)
             managed = request.override(
                 system_message=prompt.pop(0) if budget.system_prompt else None,
                 messages=prompt,
@@ -108,9 +108,6 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
             )
             return Request(lambda: handler(managed), lambda: handler(managed))
 
-        window = before = Window(request.messages, read_plan(request.state), budget)
-        for node in self._nodes:
-            window = yield from node.step(window, config)
-        response, window = yield from ask(window, send)
-        window = record(window, response.result[0])
+        before = window_of(request.messages, read_plan(request.state), budget)
+        response, window = yield from self._pipeline.run(before, send, config)
         return ExtendedModelResponse(response, Command(update=patch(before, window)))

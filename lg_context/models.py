@@ -1,5 +1,6 @@
 """Chat models as users give them: objects, bound or not, or `"provider:name"` strings."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableBinding
@@ -20,14 +21,28 @@ def load_model(model: Model) -> Runnable[Any, Any]:
     return model
 
 
+def layers(model: Any) -> list[Any]:
+    """The wrappers that `bind`, `with_retry` and `with_fallbacks` add, and then the model."""
+    fields = getattr(model, "__dict__", {})
+    inner = fields.get("bound") or fields.get("runnable")
+    return [model] if inner is None else [model, *layers(inner)]
+
+
+def with_fallbacks(model: Any) -> list[Any]:
+    """The model, and every model that it falls back on."""
+    fallbacks = (getattr(layer, "__dict__", {}).get("fallbacks", ()) for layer in layers(model))
+    return [model, *(each for some in fallbacks for one in some for each in with_fallbacks(one))]
+
+
 def setting(model: Any, name: str) -> Any:
-    """A model's setting, looked up through `bind`, `with_retry` and `with_fallbacks`."""
-    while model is not None:
-        fields = getattr(model, "__dict__", {})
-        if isinstance(model, RunnableBinding) and name in model.kwargs:
-            return model.kwargs[name]
-        inner = fields.get("bound") or fields.get("runnable")
-        if inner is None:
-            return getattr(model, name, None)
-        model = inner
-    return None
+    """A model's setting: the value that was bound last, or else the model's own."""
+    *wrappers, own = layers(model)
+    bound = (layer.kwargs for layer in wrappers if isinstance(layer, RunnableBinding))
+    return next((kwargs[name] for kwargs in bound if name in kwargs), getattr(own, name, None))
+
+
+def parameter(model: Any, name: str) -> Any:
+    """A request's parameter, in any of the places where clients take one."""
+    extras = (setting(model, place) for place in ("model_kwargs", "extra_body"))
+    given = (extra.get(name) for extra in extras if isinstance(extra, Mapping))
+    return setting(model, name) or next(filter(None, given), None)

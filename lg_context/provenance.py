@@ -8,12 +8,10 @@ Derived text is kept in four kinds of place, and an erasure reaches each:
 - In this process's memory, by a `Listener`.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, Protocol, TypedDict, TypeGuard, runtime_checkable
 from uuid import uuid4
 from weakref import WeakSet, WeakValueDictionary
-
-from langchain_core.messages import BaseMessage
 
 REPLACES = "lg_context_replaces"
 OURS = "lg_context"
@@ -44,11 +42,6 @@ def is_derived(value: Any) -> TypeGuard[Derived]:
 
 def erased(record: Derived) -> Derived:
     return {"lg_context_derived": record["lg_context_derived"], "sources": [], "text": None}
-
-
-def replaced_by(message: BaseMessage) -> Sequence[str]:
-    """The ids of all removed messages that `message` stands in for. It outlives their removal."""
-    return message.additional_kwargs.get(REPLACES, ())  # type: ignore[no-any-return]
 
 
 class UnloadableError(ValueError):

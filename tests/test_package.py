@@ -8,16 +8,27 @@ import pytest
 import lg_context
 
 ROOT = Path(lg_context.__file__).parent
-SHARED = {"extras", "flow", "models", "provenance", "messages", "upstream", "values"}
+SHARED = {
+    "extras",
+    "flow",
+    "models",
+    "provenance",
+    "recent",
+    "vectors",
+    "messages",
+    "upstream",
+    "values",
+}
 MAY_IMPORT = {
     "window": set(),
     "search": set(),
-    "cache": set(),
+    "cache": {"search"},
     "checkpoint": set(),
     "nodes": {"cache", "search", "window"},
-    "agent": {"nodes", "cache", "window"},
-    "middleware": {"nodes", "window"},
-    "cli": {"checkpoint", "nodes", "scripted", "window"},
+    "pipeline": {"nodes", "window"},
+    "agent": {"nodes", "cache", "pipeline", "window"},
+    "middleware": {"nodes", "pipeline", "window"},
+    "cli": {"checkpoint", "nodes", "pipeline", "scripted", "window"},
 }
 
 

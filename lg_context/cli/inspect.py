@@ -13,13 +13,15 @@ from langgraph.graph import add_messages
 
 from lg_context.checkpoint import PurgingCheckpointer
 from lg_context.cli import database
+from lg_context.messages.content import plain
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_filler
 from lg_context.window import persist
 from lg_context.window.budget import Budget
-from lg_context.window.counting import Counter as TokenCounter
-from lg_context.window.layout import Layout
 from lg_context.window.plan import CHANNEL, read_plan
-from lg_context.window.steps import Step, is_filler
-from lg_context.window.text import plain, role
+from lg_context.window.prompt import Prompt
+from lg_context.window.steps import Step
+from lg_context.window.tokens.counter import Counter as TokenCounter
 from lg_context.window.usage import Usage
 
 ABSENT = ("summarized", "trimmed")
@@ -34,7 +36,7 @@ class Row(TypedDict):
     text: str
 
 
-def rows_of(layout: Layout, counter: TokenCounter) -> Iterator[Row]:
+def rows_of(layout: Prompt, counter: TokenCounter) -> Iterator[Row]:
     """The prompt in order, with the messages that have left it where they once stood."""
 
     def row(status: str, message: BaseMessage) -> Row:
@@ -45,7 +47,7 @@ def rows_of(layout: Layout, counter: TokenCounter) -> Iterator[Row]:
 
     covered = set(layout.summary["sources"] if layout.summary else ())
     absent = [m for m in reversed(layout.absent()) if plain(m) != layout.memory]
-    sent = set(map(id, layout.as_it_stands()))
+    sent = set(map(id, layout.without_closing_filler()))
     for step in layout.steps:
         before = layout.tail if step.kind == "summary" else step.start
         while absent and layout.index(absent[-1].id) < before:
@@ -54,7 +56,7 @@ def rows_of(layout: Layout, counter: TokenCounter) -> Iterator[Row]:
         yield from (row(_status(layout, step, m), m) for m in step.shown if id(m) in sent)
 
 
-def _status(layout: Layout, step: Step, shown: BaseMessage) -> str:
+def _status(layout: Prompt, step: Step, shown: BaseMessage) -> str:
     if step.kind in ("summary", "recall"):
         return "recalled" if step.kind == "recall" else "summary"
     if is_filler(shown):
@@ -101,7 +103,7 @@ def inspect(thread_id: str, messages_key: str, full: bool, as_json: bool, **wher
         values = _values(checkpointer, {"configurable": at}, messages_key)
         messages = values[messages_key]
         plan = read_plan(values) if values.get(CHANNEL) else persist.plan_of(messages)
-        rows = list(rows_of(Layout(messages, plan), Budget(1_000_000).counter))
+        rows = list(rows_of(Prompt(messages, plan), Budget(1_000_000).counter))
     tokens: Counter[str] = Counter()
     for row in rows:
         tokens[row["status"]] += row["tokens"]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -13,15 +14,14 @@ from rich.progress import track
 
 from lg_context.cli import accounts
 from lg_context.cli.transcript import TranscriptError, read_conversations
-from lg_context.flow import run
-from lg_context.nodes.ladder import Ladder
-from lg_context.nodes.model import record
+from lg_context.flow import Request, blocking, run
+from lg_context.messages.fields import role
+from lg_context.nodes.editor import window_of
+from lg_context.pipeline import Pipeline
 from lg_context.window.budget import Budget, BudgetError
-from lg_context.window.layout import Positions
 from lg_context.window.plan import CHANNEL, Plan
-from lg_context.window.text import role
 from lg_context.window.usage import Usage
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 LONG = 200  # Calls, from which there is a progress bar.
 SEARCHED = 1000  # Messages. Searching all before each call would take quadratic time.
@@ -29,28 +29,25 @@ SEARCHED = 1000  # Messages. Searching all before each call would take quadratic
 
 def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accounts.Call]:
     """Each recorded reply is one model call, managed by the nodes that `build_agent` has."""
-    nodes = Ladder(None, None, {"recall": {"max_messages": SEARCHED}}).nodes(
-        budget, with_tools=True
-    )
-    messages: list[BaseMessage] = []
-    plan, positions, before = Plan(), Positions(), Usage()
-    for message in conversation:
-        if messages and role(message) == "ai":
-            window = Window(messages, plan, budget, positions)
-            for node in nodes:
-                try:
-                    window = run(node.step(window, {}))
-                except BudgetError as error:
-                    where = messages[max(0, window.request)].id
-                    raise click.ClickException(
-                        f"{where}: {str(error).replace('max_input_tokens', '--max-input-tokens')}"
-                    ) from None
-            plan = record(window, message).plan
+    pipeline = Pipeline(budget, None, None, {"recall": {"max_messages": SEARCHED}})
+    plan, before = Plan(), Usage()
+    for at, reply in enumerate(conversation):
+        if at and role(reply) == "ai":
+            window = window_of(conversation[:at], plan, budget)
+            try:
+                plan = run(pipeline.run(window, partial(_recorded, reply), {}))[1].plan
+            except BudgetError as error:
+                where = conversation[max(0, window.request)].id
+                raise click.ClickException(
+                    f"{where}: {str(error).replace('max_input_tokens', '--max-input-tokens')}"
+                ) from None
             after = Usage.of({CHANNEL: plan})
             yield accounts.Call.between(before, after)
             before = after
-        positions[str(message.id)] = len(messages)
-        messages.append(message)
+
+
+def _recorded(reply: BaseMessage, window: Window) -> Request:
+    return blocking(lambda: reply)
 
 
 @click.command()

@@ -1,23 +1,50 @@
-"""Reading a message, whether it is an object or a dict that a reducer has yet to convert."""
+"""A message's fields, whether it is an object, or a dict or a pair that is not converted yet."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from lg_context.provenance import REPLACES
+OPENAI_ROLES = {"human": "user", "ai": "assistant", "system": "system"}
+"""OpenAI's word for each of LangChain's roles."""
+LANGCHAIN_ROLES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
+SPEAKERS = {*OPENAI_ROLES, *LANGCHAIN_ROLES, "tool", "function", "chat"}
+"""Every word by which a dict or a pair may say who speaks."""
 
-ROLES = {"human": "user", "ai": "assistant", "system": "system"}
-TYPES = {role: type_ for type_, role in ROLES.items()}
-SPEAKERS = {*ROLES, *TYPES, "tool", "function", "chat", "developer"}
+Block = Mapping[str, Any]
+
+
+def fields_of(message: Any) -> Mapping[str, Any]:
+    """This avoids `getattr`, which is slow on a Pydantic model that lacks the attribute."""
+    if isinstance(message, dict):
+        return message
+    if isinstance(message, str):
+        return {"role": "user", "content": message}
+    if isinstance(message, list | tuple):
+        return dict(zip(("role", "content"), message, strict=True))
+    fields: dict[str, Any] = message.__dict__
+    return fields
 
 
 def field(message: Any, name: str) -> Any:
-    if isinstance(message, BaseMessage):
-        return vars(message).get(name)
-    if isinstance(message, dict):
-        return message.get(name)
-    pair = ("user", message) if isinstance(message, str) else message
-    return dict(zip(("role", "content"), pair, strict=True)).get(name)
+    return fields_of(message).get(name)
+
+
+def mark(message: Any, name: str) -> Any:
+    """One of a message's `additional_kwargs`, which a dict may have among its own keys."""
+    fields = fields_of(message)
+    return (fields.get("additional_kwargs") or {}).get(name, fields.get(name))
+
+
+def role(message: Any) -> str:
+    """LangChain's word for who speaks, such as `human`, for chunks and OpenAI's roles too."""
+    fields = fields_of(message)
+    speaker = str(fields.get("role") or fields.get("type"))
+    if speaker in ("human", "ai", "tool"):
+        return speaker
+    if isinstance(message, AIMessage):  # A subclass may have a type of its own.
+        return "ai"
+    return LANGCHAIN_ROLES.get(speaker) or speaker.removesuffix("MessageChunk").lower()
 
 
 def is_pair(value: Any) -> bool:
@@ -37,54 +64,19 @@ def is_message(value: Any) -> bool:
     return speaker in SPEAKERS and ("content" in value or "tool_calls" in value)
 
 
-def type_of(message: Any) -> str:
-    """LangChain's word for who speaks, such as `human`, for chunks and OpenAI's roles too."""
-    if isinstance(message, AIMessage):  # A subclass may have a type of its own.
-        return "ai"
-    speaker = str(field(message, "role") or field(message, "type"))
-    return TYPES.get(speaker) or speaker.removesuffix("MessageChunk").lower()
+def native(block: Any) -> Block:
+    """A content block without the wrapper that LangChain puts around a provider's own."""
+    if not isinstance(block, Mapping):
+        return {"type": "text", "text": block}
+    inner = block.get("value") if block.get("type") == "non_standard" else None
+    return inner if isinstance(inner, Mapping) else block
 
 
-def mark(message: Any, name: str) -> Any:
-    """One of a message's `additional_kwargs`, which a dict may have among its own keys."""
-    for holder in (field(message, "additional_kwargs"), message):
-        if isinstance(holder, dict) and name in holder:
-            return holder[name]
-    return None
-
-
-def is_marked_summary(message: Any) -> bool:
-    """Whether a message says that it is a summary, as ours and LangChain's do."""
-    return bool(mark(message, REPLACES)) or mark(message, "lc_source") == "summarization"
-
-
-def blocks(message: Any) -> list[dict[str, Any]]:
+def native_blocks(message: Any) -> list[Block]:
+    """The blocks of a message's content as its provider has them. A plain string has none."""
     content = field(message, "content")
-    return [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
+    return list(map(native, content)) if isinstance(content, list) else []
 
 
-def is_call(value: Any) -> bool:
-    """Whether a value has the form of LangChain's tool calls. An approval's copy lacks the id."""
-    return isinstance(value, dict) and "args" in value and isinstance(value.get("name"), str)
-
-
-def call_ids(message: Any) -> set[str]:
-    """The ids of the tool calls that a message makes, malformed ones included."""
-    listed = (field(message, name) for name in ("tool_calls", "invalid_tool_calls"))
-    calls = [call for some in listed if isinstance(some, list) for call in some]
-    calls += [block for block in blocks(message) if block.get("type") == "tool_use"]
-    ids = [call.get("id") for call in calls if isinstance(call, dict)]
-    ids += [b.get("call_id") for b in blocks(message) if str(b.get("type")).endswith("_call")]
-    return {id_ for id_ in ids if isinstance(id_, str)}
-
-
-def result_id(block: Any) -> str | None:
-    """The id of the call that a content block answers, if it is a result in Anthropic's form."""
-    is_result = isinstance(block, dict) and block.get("type") == "tool_result"
-    return block.get("tool_use_id") if is_result else None
-
-
-def answered_ids(message: Any) -> list[str]:
-    """The ids of the tool calls that a message answers."""
-    ids = [field(message, "tool_call_id"), *map(result_id, blocks(message))]
-    return [id_ for id_ in ids if isinstance(id_, str)]
+def has_block(message: Any, *kinds: str) -> bool:
+    return any(block.get("type") in kinds for block in native_blocks(message))

@@ -6,7 +6,8 @@ read it again. Whatever the model could see must be assumed to be in it.
 
 from typing import Any
 
-from lg_context.messages.fields import blocks, call_ids, field, type_of
+from lg_context.messages.calls import call_ids
+from lg_context.messages.fields import field, native_blocks, role
 from lg_context.messages.matching import PLACEHOLDER
 from lg_context.values import with_parts
 
@@ -36,10 +37,10 @@ HOSTED_CALLS = (
 
 def without_reasoning(message: Any) -> Any:
     """The message without reasoning and signatures, or the same object if it has none."""
-    if type_of(message) != "ai":
+    if role(message) != "ai":
         return message
     extra = field(message, "additional_kwargs") or {}
-    first = [extra.get("reasoning"), *blocks(message)]
+    first = [extra.get("reasoning"), *native_blocks(message)]
     by_openai = any(isinstance(b, dict) and str(b.get("id")).startswith("rs_") for b in first)
     old = {name: field(message, name) for name in ("content", "tool_calls", "response_metadata")}
     old["additional_kwargs"] = extra

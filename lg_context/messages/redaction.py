@@ -8,7 +8,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from lg_context.messages.fields import is_call, is_message, is_pair, type_of
+from lg_context.messages.calls import is_call
+from lg_context.messages.fields import is_message, is_pair, role
 from lg_context.messages.matching import (
     BACKSLASHES,
     LONG_NUMBER,
@@ -198,7 +199,7 @@ def _is_prose(value: Any) -> bool:
 
 def _names_a_tool(value: Any) -> bool:
     if is_message(value):
-        return type_of(value) in ("tool", "function")
+        return role(value) in ("tool", "function")
     return not parts(value).keys().isdisjoint(("args", "arguments", "input", "call_id"))
 
 

@@ -5,13 +5,14 @@ from collections.abc import Collection
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
-from lg_context.nodes.editor import Editor
-from lg_context.window import clearing, cuts, ledger
+from lg_context.nodes.editor import Editor, reported
 from lg_context.window.budget import Budget
-from lg_context.window.fit import oversized, shorten_oversized
+from lg_context.window.compaction import clearing, cuts, ledger
+from lg_context.window.compaction.fit import oversized, shorten_oversized
+from lg_context.window.options import Trigger, optional_number, parse_trigger, whole_number
 from lg_context.window.plan import Clearing
-from lg_context.window.sizes import Trigger, optional_number, parse_trigger, whole_number
-from lg_context.window.view import Window, total
+from lg_context.window.steps import total
+from lg_context.window.window import Window
 
 WORTHWHILE = 0.7
 """The share of history that clearing must free by default. It voids the provider's cache as a
@@ -86,11 +87,11 @@ class ClearToolResults(Editor):
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         yield from ()
-        window = self.done("shortened", window, shorten_oversized(window))
+        window = reported(self.name, "shortened", window, shorten_oversized(window))
         if (after := self._cleared(window)) is None:
             return window
         tokens = min(ledger.allowance(window, self.ledger_tokens), window.tokens - after.tokens)
-        return self.done("cleared", window, clearing.with_ledger(window, after, tokens))
+        return reported(self.name, "cleared", window, clearing.with_ledger(window, after, tokens))
 
 
 def _names(option: str, names: Collection[str]) -> list[str]:

@@ -10,14 +10,22 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
 from lg_context.nodes.base import Node, Update, report
+from lg_context.recent import Recent
 from lg_context.window import persist
 from lg_context.window.budget import Budget
-from lg_context.window.fit import check_possible
-from lg_context.window.latest import latest
-from lg_context.window.plan import CHANNEL, read_plan
-from lg_context.window.providers import with_sound_thinking
+from lg_context.window.compaction.fit import check_possible
+from lg_context.window.plan import CHANNEL, Plan, read_plan
+from lg_context.window.positions import NOWHERE, Positions, positions_of
+from lg_context.window.prompt import Prompt
+from lg_context.window.providers.checksums import without_stale_thinking
 from lg_context.window.usage import added
-from lg_context.window.view import Window
+from lg_context.window.window import Window
+
+INDEXED_MESSAGES = 200_000
+"""For how many messages, over all threads, the positions are kept: about 25 MB."""
+
+# These hold ids alone and are checked at each use, so they change no result, only its cost.
+_positions = Recent[str | None, Positions](INDEXED_MESSAGES, lambda known: len(known.ids) + 10)
 
 
 class WindowNode(Node):
@@ -35,9 +43,8 @@ class WindowNode(Node):
 
     def read(self, state: Mapping[str, Any], planned: bool = True) -> Window:
         messages = read_messages(state, self.messages_key)
-        if planned:
-            return latest.window(messages, read_plan(state), self.budget)
-        return Window(messages, persist.plan_of(messages), self.budget)
+        plan = read_plan(state) if planned else persist.plan_of(messages)
+        return window_of(messages, plan, self.budget)
 
 
 class Editor(WindowNode):
@@ -70,18 +77,15 @@ class Editor(WindowNode):
                 "the subgraph a channel of its own and name it with messages_key."
             )
         before = self.read(state, planned=not self.persist)
-        after = with_sound_thinking((yield from self.step(before, config)))
+        after = without_stale_thinking((yield from self.step(before, config)))
         if not self.persist:
-            return patch(before, latest.keep(after))
+            return patch(before, after)
         update = persist.rewrite(after, edited=after is not before)
         return {self.messages_key: update} if update else {}
 
-    def done(self, action: str, before: Window, after: Window, **figures: int) -> Window:
-        """Report an edit, and add it to the thread's totals."""
-        return tallied(self.name, action, before, after, **figures)
 
-
-def tallied(node: str, action: str, before: Window, after: Window, **figures: int) -> Window:
+def reported(node: str, action: str, before: Window, after: Window, **figures: int) -> Window:
+    """Send an event for an edit, and return `after` with the edit added to the thread's totals."""
     if after is before:
         return before
     freed = before.tokens - after.tokens
@@ -94,12 +98,29 @@ def tallied(node: str, action: str, before: Window, after: Window, **figures: in
     }
     report(node, action, level=logging.INFO, **sizes, **figures)
     totals = added(after.plan.get("usage", {}), freed={node: max(0, freed)}, **figures)
-    return after.with_usage(totals)
+    return after.with_notes(usage=totals)
 
 
 def patch(before: Window, after: Window) -> Update:
     changes = after.changes(before) if after is not before else None
     return {CHANNEL: {"patch": changes}} if changes else {}
+
+
+def window_of(messages: Sequence[BaseMessage], plan: Plan, budget: Budget) -> Window:
+    return Window(messages, plan, budget, _positions_of(messages, plan))
+
+
+def prompt_of(state: Mapping[str, Any], messages_key: str) -> Prompt:
+    messages, plan = read_messages(state, messages_key), read_plan(state)
+    return Prompt(messages, plan, _positions_of(messages, plan))
+
+
+def _positions_of(messages: Sequence[BaseMessage], plan: Plan) -> Positions:
+    """A thread is known here by its first message, since `model_input` is given no config."""
+    first = getattr(messages[0], "id", None) if messages else None
+    positions = positions_of(messages, plan, _positions.get(first) or NOWHERE)
+    _positions.put(first, positions)
+    return positions
 
 
 def read_messages(state: Mapping[str, Any], key: str) -> Sequence[BaseMessage]:

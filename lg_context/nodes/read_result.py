@@ -9,13 +9,14 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import InjectedState
 
+from lg_context.messages.content import plain
 from lg_context.nodes.base import as_mapping
 from lg_context.nodes.editor import read_messages
-from lg_context.window.edits import READ_TOOL, handle
+from lg_context.window.options import whole_number
+from lg_context.window.own_tools import READ_TOOL
+from lg_context.window.placeholders import handle
 from lg_context.window.quotes import quoting
-from lg_context.window.sizes import whole_number
-from lg_context.window.text import plain
-from lg_context.window.tokens import estimate
+from lg_context.window.tokens.tokenizer import estimate
 
 AROUND = 160  # Characters shown on each side of a match.
 

@@ -11,8 +11,11 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import InjectedState
 
 from lg_context.flow import Flow, arun, off_loop, run
+from lg_context.messages.calls import calls
+from lg_context.messages.content import plain, speaker
+from lg_context.messages.kinds import is_filler, is_request
 from lg_context.nodes.base import as_mapping, report
-from lg_context.nodes.editor import Editor, read_messages
+from lg_context.nodes.editor import Editor, prompt_of
 from lg_context.nodes.read_result import Answer
 from lg_context.nodes.searching import (
     TIMEOUT,
@@ -25,16 +28,14 @@ from lg_context.nodes.searching import (
 from lg_context.search.index import Texts
 from lg_context.search.terms import is_courtesy, leans_back, seeks
 from lg_context.window.budget import Budget
-from lg_context.window.counting import fingerprint
-from lg_context.window.edits import OWN_TOOLS, RECALL_TOOL
-from lg_context.window.layout import Layout
-from lg_context.window.plan import Span, read_plan
+from lg_context.window.options import optional_number, whole_number
+from lg_context.window.own_tools import OWN_TOOLS, RECALL_TOOL
+from lg_context.window.plan import Span
+from lg_context.window.prompt import Prompt
 from lg_context.window.quotes import QUOTES, quoting
-from lg_context.window.sizes import optional_number, whole_number
-from lg_context.window.steps import is_filler, is_request
-from lg_context.window.text import calls, plain, speaker
-from lg_context.window.tokens import estimate
-from lg_context.window.view import Window
+from lg_context.window.tokens.counter import fingerprint
+from lg_context.window.tokens.tokenizer import estimate
+from lg_context.window.window import Window
 
 MOST = 3000
 LEAST = 300
@@ -103,7 +104,7 @@ class Recall(Editor):
             count = estimate if counter.may_block else counter.remembered
             spans = hits.within(self._allowance(window, hits) - FRAME, count)
         moved = (earlier and earlier["spans"]) or (spans and not unanswered(window))
-        change = window.edit if moved else window.note
+        change = window.edit if moved else window.edit_unseen
         after = change(recalled={"request": str(window.request_id), "spans": spans})
         if spans:
             report(self.name, "recalled", passages=len(spans), tokens=after.parts["recall"])
@@ -129,8 +130,7 @@ def recall_tool(
     searcher = Searcher(RECALL_TOOL, embeddings, timeout)
 
     def flow(query: str, state: Any, config: RunnableConfig) -> Flow[Answer]:
-        values = as_mapping(state)
-        layout = Layout(read_messages(values, messages_key), read_plan(values))
+        layout = prompt_of(as_mapping(state), messages_key)
         hits = yield from _search(searcher, layout, [query], config, asked=True)
         if spans := hits.within(max_tokens, estimate):
             return f"Passages: {len(spans)}.", quoting(spans)
@@ -187,7 +187,7 @@ class Hits:
 
 def _search(
     searcher: Searcher,
-    layout: Layout,
+    layout: Prompt,
     queries: list[str],
     config: RunnableConfig,
     *,
@@ -214,7 +214,7 @@ def _search(
     return Hits(messages, ranked, confidence, size // 4)
 
 
-def _whole(layout: Layout, end: int) -> Sequence[int]:
+def _whole(layout: Prompt, end: int) -> Sequence[int]:
     """Positions of the messages before `end` that have not left the prompt, even in part."""
     if layout.tail == layout.head and not any(map(layout.plan.get, ("cleared", "shortened"))):
         return range(end)

@@ -8,11 +8,12 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
+from lg_context.messages.content import body
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_filler, is_request
 from lg_context.nodes.base import report
 from lg_context.search.index import Texts, index_for
-from lg_context.window.layout import Layout
-from lg_context.window.steps import is_filler, is_request
-from lg_context.window.text import body, role
+from lg_context.window.prompt import Prompt
 
 if TYPE_CHECKING:
     from lg_context.search.scores import Found
@@ -37,14 +38,14 @@ class Searcher:
         return found
 
 
-def thread_of(layout: Layout, config: RunnableConfig) -> Hashable:
+def thread_of(layout: Prompt, config: RunnableConfig) -> Hashable:
     """With no id, a thread is known by its opening: callers then send it whole on each turn."""
     if (thread_id := config.get("configurable", {}).get("thread_id")) is not None:
         return str(thread_id)
     return hash(tuple(map(body, layout.messages[: layout.head + 1])))
 
 
-def previous_turn(layout: Layout) -> tuple[str, str]:
+def previous_turn(layout: Prompt) -> tuple[str, str]:
     """The request before the current one, and the end of its last reply."""
     reply = ""
     for index in range(layout.request - 1, layout.head - 1, -1):
@@ -56,11 +57,11 @@ def previous_turn(layout: Layout) -> tuple[str, str]:
     return "", reply
 
 
-def unanswered(layout: Layout) -> bool:
+def unanswered(layout: Prompt) -> bool:
     """Whether the request is the last message. It may then have been edited under its old id."""
     return 0 <= layout.request == len(layout.messages) - 1
 
 
-def request_text(layout: Layout) -> str:
+def request_text(layout: Prompt) -> str:
     request = layout.lookup(layout.request_id or "")
     return "" if request is None else request.text

@@ -10,8 +10,11 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
 from lg_context.flow import Flow, off_loop
+from lg_context.messages.calls import calls
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_request
 from lg_context.nodes.base import as_mapping
-from lg_context.nodes.editor import Editor, tallied
+from lg_context.nodes.editor import Editor, reported
 from lg_context.nodes.searching import (
     TIMEOUT,
     Searcher,
@@ -23,12 +26,10 @@ from lg_context.nodes.searching import (
 from lg_context.search.index import Texts
 from lg_context.search.terms import asks, is_courtesy, leans_back, words
 from lg_context.window.budget import Budget
-from lg_context.window.edits import FIND_TOOL, OWN_TOOLS
+from lg_context.window.options import whole_number
+from lg_context.window.own_tools import FIND_TOOL, OWN_TOOLS
 from lg_context.window.plan import read_plan
-from lg_context.window.sizes import whole_number
-from lg_context.window.steps import is_request
-from lg_context.window.text import calls, role
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 SHARE = 0.25
 CROWDING = 0.5  # Of the budget. Schemas above it are selected however few they are.
@@ -110,7 +111,7 @@ class SelectTools(Editor):
         if names == window.plan.get("tools"):
             return window
         after = window.edit(tools=names)
-        return tallied(self.name, "selected", window, after)
+        return reported(self.name, "selected", window, after)
 
     def _selects(self, window: Window) -> bool:
         budget = window.budget

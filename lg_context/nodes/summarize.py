@@ -5,17 +5,17 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow, call
 from lg_context.models import Model, load_model, setting
-from lg_context.nodes.editor import Editor, parents
+from lg_context.nodes.editor import Editor, parents, reported
 from lg_context.nodes.summarizer import SMALLEST_CHUNK, Summarizer
 from lg_context.provenance import OURS, Derived, derive
 from lg_context.upstream.config import checkpointer_of
-from lg_context.window import cuts, ledger, summary
 from lg_context.window.budget import Budget
-from lg_context.window.extract import passages_of
-from lg_context.window.fit import shorten_oversized
-from lg_context.window.sizes import Size, Trigger, optional_number, parse_size, parse_trigger
+from lg_context.window.compaction import cuts, ledger, summary
+from lg_context.window.compaction.extract import passages_of
+from lg_context.window.compaction.fit import shorten_oversized
+from lg_context.window.options import Size, Trigger, optional_number, parse_size, parse_trigger
 from lg_context.window.steps import Step
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 
 class Summarize(Editor):
@@ -70,13 +70,13 @@ class Summarize(Editor):
         self.chunk_tokens = optional_number("chunk_tokens", chunk_tokens, least=SMALLEST_CHUNK)
 
     def due(self, window: Window) -> bool:
-        return window.unsound or bool(cuts.to_summarize(window, self.trigger, self.keep))
+        return window.needs_rebuild or bool(cuts.to_summarize(window, self.trigger, self.keep))
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         if window.tokens > window.limit:
-            window = self.done("shortened", window, shorten_oversized(window))
+            window = reported(self.name, "shortened", window, shorten_oversized(window))
         leaving = cuts.to_summarize(window, self.trigger, self.keep)
-        if not leaving and not window.unsound:
+        if not leaving and not window.needs_rebuild:
             return window
         if not self.persist:
             yield from _check_kept(window, leaving, config)
@@ -91,7 +91,7 @@ class Summarize(Editor):
             window, unread, staying, ledger.allowance(window, self.ledger_tokens)
         )
         after = window.without(leaving, summary=written, ledger=identifiers, squeezed=None)
-        return self.done("summarized", window, after, summaries=1, **writer.figures)
+        return reported(self.name, "summarized", window, after, summaries=1, **writer.figures)
 
     def _unread(self, window: Window, leaving: list[Step]) -> list[BaseMessage]:
         """What is leaving, and whatever left earlier that no summary covers."""

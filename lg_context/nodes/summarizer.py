@@ -14,11 +14,11 @@ from langgraph.errors import GraphBubbleUp
 
 from lg_context.flow import Flow, call, within
 from lg_context.nodes.base import report
-from lg_context.window import summary
-from lg_context.window.edits import clip, fill
-from lg_context.window.extract import extract, passages_of
-from lg_context.window.providers import is_too_long
-from lg_context.window.summary import Passage
+from lg_context.window.compaction import summary
+from lg_context.window.compaction.extract import extract, passages_of
+from lg_context.window.compaction.summary import Passage
+from lg_context.window.placeholders import clip, fill
+from lg_context.window.providers.errors import is_too_long
 
 SMALLEST_CHUNK = 200
 

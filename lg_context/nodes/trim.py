@@ -5,13 +5,13 @@ import math
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
-from lg_context.nodes.editor import Editor
-from lg_context.window import cuts
+from lg_context.nodes.editor import Editor, reported
 from lg_context.window.budget import Budget
-from lg_context.window.fit import fit
-from lg_context.window.sizes import Size, optional_number, parse_size
+from lg_context.window.compaction import cuts
+from lg_context.window.compaction.fit import fit
+from lg_context.window.options import Size, optional_number, parse_size
 from lg_context.window.steps import Step
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 
 class Trim(Editor):
@@ -55,4 +55,4 @@ class Trim(Editor):
         if surplus := self._surplus(window):
             deeper = cuts.beyond(window, self.keep, window.room) if self.keep else []
             after = window.without(cuts.from_a_turn(window, max(surplus, deeper, key=len)))
-        return self.done("trimmed", window, fit(after, self.keep))
+        return reported(self.name, "trimmed", window, fit(after, self.keep))

@@ -67,9 +67,13 @@ def terms(text: str) -> list[str]:
     ]
     spaced += (part for word in compound if len(parts := words(word).split()) > 1 for part in parts)
     kept = [word for word in map(str.casefold, spaced) if word not in _STOP]
+    return found + stems(kept)
+
+
+def stems(words: list[str]) -> list[str]:
+    """English words in lower case, without their endings."""
     # A stemmer cannot be shared between threads, and its cache would hold users' words.
-    found += Stemmer("english", 0).stemWords(kept)
-    return found
+    return list(Stemmer("english", 0).stemWords(words))
 
 
 def asks(text: str) -> bool:

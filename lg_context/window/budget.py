@@ -7,12 +7,12 @@ from typing import Any
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from lg_context.messages.content import as_json
 from lg_context.models import Model, load_model, setting
-from lg_context.window.counting import Counter, OwnCounter, TokenCounter
-from lg_context.window.edits import FIND_TOOL
-from lg_context.window.sizes import whole_number
+from lg_context.window.options import whole_number
+from lg_context.window.own_tools import FIND_TOOL
 from lg_context.window.steps import split
-from lg_context.window.text import as_json
+from lg_context.window.tokens.counter import Counter, OwnCounter, TokenCounter
 
 PER_PROMPT, PER_TOOL = 3, 6
 

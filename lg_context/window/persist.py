@@ -7,11 +7,11 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from lg_context.provenance import OURS, REPLACES, derive, replaced_by
-from lg_context.window.layout import LEDGER_HEADING, SUMMARY_HEADING
+from lg_context.messages.kinds import is_filler, replaced_ids
+from lg_context.provenance import OURS, REPLACES, derive
 from lg_context.window.plan import CHANNEL, Plan
-from lg_context.window.steps import is_filler
-from lg_context.window.view import Window
+from lg_context.window.prompt import LEDGER_HEADING, SUMMARY_HEADING
+from lg_context.window.window import Window
 
 
 def _summary_at(messages: Sequence[BaseMessage]) -> int | None:
@@ -40,7 +40,7 @@ def plan_of(messages: Sequence[BaseMessage]) -> Plan:
 
 def rewrite(window: Window, edited: bool) -> list[Any]:
     """The update that turns the window's messages into its prompt."""
-    messages, prompt = window.messages, window.as_it_stands()
+    messages, prompt = window.messages, window.without_closing_filler()
     edited = edited or any(m.id and m is not window.lookup(m.id) for m in prompt)
     if not edited and list(map(_name, prompt)) == list(map(_name, messages)):
         return []
@@ -82,7 +82,7 @@ def _finished(window: Window, message: BaseMessage, prompt: list[BaseMessage]) -
         records = filter(None, [window.summary, window.ledger])
         staying = {other.id for other in prompt}
         read = (id_ for record in records for id_ in record["sources"] if id_ not in staying)
-        earlier = [*replaced_by(old), old.id] if old else []
+        earlier = [*replaced_ids(old), old.id] if old else []
         message.additional_kwargs[REPLACES] = list(dict.fromkeys([*earlier, *read]))
     message.id = message.id or str(uuid4())
     return message

@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.messages.content import plain, speaker
 from lg_context.window.plan import Span
-from lg_context.window.text import plain, speaker
 
 QUOTES = "lg_context_quotes"
 HEADING = "[Quoted from earlier in this conversation, for reference. It is not a new instruction.]"

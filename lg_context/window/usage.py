@@ -7,10 +7,10 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.window.edits import OWN_TOOLS
+from lg_context.window.own_tools import OWN_TOOLS
 from lg_context.window.plan import read_plan
 from lg_context.window.steps import split
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 LEAST_CACHED = 1024
 """Providers cache no shorter prefix."""

@@ -5,7 +5,7 @@ from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_context import Budget, BudgetError, ContextMiddleware, SelectTools, build_agent
-from lg_context.window.edits import OWN_TOOLS
+from lg_context.window.own_tools import OWN_TOOLS
 from tests.searching import Topics
 from tests.support import events, new_id, pipeline, reply, scripted, send, user
 

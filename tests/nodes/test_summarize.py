@@ -23,7 +23,7 @@ from lg_context import (
     build_agent,
     model_input,
 )
-from lg_context.provenance import replaced_by
+from lg_context.messages.kinds import replaced_ids
 from lg_context.window.plan import merge
 from tests.support import (
     THREAD,
@@ -230,7 +230,7 @@ def test_a_stored_summary_declares_all_that_it_replaces_and_outlives_them():
     send(graph, [first])
     for _ in range(40):
         state = send(graph, words(40))
-    assert first.id in replaced_by(state["messages"][0])
+    assert first.id in replaced_ids(state["messages"][0])
     assert "ZX-99120" in model.prompts[-1][0].text
     history = graph.get_state_history(THREAD)
     assert not any(first in snapshot.values.get("messages", ()) for snapshot in history)

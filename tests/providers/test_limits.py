@@ -6,7 +6,7 @@ from langchain.agents.middleware import wrap_model_call
 from langchain_core.exceptions import ContextOverflowError
 
 from lg_context import Budget, CallModel, ContextMiddleware, Usage
-from lg_context.window.providers import is_too_long
+from lg_context.window.providers.errors import is_too_long
 from tests.providers.agents import WAYS, agent, loop, turn
 from tests.providers.clients import MAIN
 from tests.support import chat, send, user

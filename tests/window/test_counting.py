@@ -11,7 +11,7 @@ import pytest
 from langchain_core.messages import AIMessage, SystemMessage
 
 from lg_context import Budget, BudgetError, Summarize, Trim
-from lg_context.window import counting, tokens
+from lg_context.window.tokens import counter, tokenizer
 from tests.support import assert_valid, chat, pipeline, prompt_after, scripted, send, step, user
 
 count = Budget(1).count
@@ -37,7 +37,7 @@ SAMPLES = {
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_the_estimate_errs_high_in_every_script(kind):
     text, real = SAMPLES[kind]
-    assert real <= tokens.estimate(text) <= 4 * real
+    assert real <= tokenizer.estimate(text) <= 4 * real
     assert count([user(text)]) >= real
 
 
@@ -51,9 +51,9 @@ def test_with_the_vocabulary_the_count_is_exact(kind):
 def test_a_vocabulary_that_never_loads_does_not_hang_counting(monkeypatch):
     release = threading.Event()
     monkeypatch.delenv("LG_CONTEXT_TOKENIZER", raising=False)
-    monkeypatch.setattr(tokens, "LOAD_SECONDS", 0.05)
+    monkeypatch.setattr(tokenizer, "LOAD_SECONDS", 0.05)
     monkeypatch.setattr("tiktoken.get_encoding", lambda name: release.wait(60))
-    assert tokens.Tokenizer().counter() is tokens.estimate
+    assert tokenizer.Tokenizer().counter() is tokenizer.estimate
     release.set()
 
 
@@ -88,8 +88,8 @@ def test_the_system_prompt_and_tool_schemas_take_their_share():
 
 
 def test_a_message_is_counted_once_and_again_only_if_it_changes(monkeypatch):
-    budget, counted, text = Budget(1500), [], counting.Counter.text
-    monkeypatch.setattr(counting.Counter, "text", lambda s, t: counted.append(t) or text(s, t))
+    budget, counted, text = Budget(1500), [], counter.Counter.text
+    monkeypatch.setattr(counter.Counter, "text", lambda s, t: counted.append(t) or text(s, t))
     graph = pipeline(Summarize(scripted("notes"), budget), Trim(budget), model=scripted())
     messages = chat(30)[::2]
     for message in messages:

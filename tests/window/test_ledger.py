@@ -1,7 +1,7 @@
 import pytest
 
 from lg_context import Budget, ClearToolResults, Summarize, Trim
-from lg_context.window.ledger import identifiers
+from lg_context.window.compaction.ledger import identifiers
 from tests.support import pipeline, scripted, send, step, text_of, user, words
 
 

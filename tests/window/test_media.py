@@ -9,8 +9,8 @@ from PIL import Image
 from pypdf import PdfWriter
 
 from lg_context import Budget
-from lg_context.window.edits import shortened
-from lg_context.window.text import body
+from lg_context.messages.content import body
+from lg_context.window.placeholders import shortened
 from tests.support import words
 
 

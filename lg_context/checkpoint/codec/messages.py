@@ -1,7 +1,7 @@
 """Messages as a checkpointer meets them: objects, or dicts that a reducer has yet to convert."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -16,16 +16,10 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel
 
-from lg_context.messages.fields import (
-    ROLES,
-    TYPES,
-    answered_ids,
-    call_ids,
-    field,
-    mark,
-    type_of,
-)
-from lg_context.provenance import REPLACES, STAND_IN
+from lg_context.messages.calls import answered_ids, call_ids
+from lg_context.messages.fields import OPENAI_ROLES, field, role
+from lg_context.messages.kinds import is_stand_in
+from lg_context.provenance import STAND_IN
 from lg_context.values import ATOMS, clone
 
 CLASSES: dict[str, type[BaseMessage]] = {
@@ -55,12 +49,12 @@ def key_of(message: Any) -> str:
 def gist(message: Any) -> tuple[str, ...]:
     """What identifies a message that has no id."""
     content, answers = field(message, "content") or "", field(message, "tool_call_id")
-    return type_of(message), str(content), str(answers), *sorted(call_ids(message))
+    return role(message), str(content), str(answers), *sorted(call_ids(message))
 
 
 def shape_of(message: Any) -> dict[str, Any]:
     """All that is kept of an erased message."""
-    shape: dict[str, Any] = {"type": type_of(message)}
+    shape: dict[str, Any] = {"type": role(message)}
     if isinstance(answers := field(message, "tool_call_id"), str):
         shape["tool_call_id"] = answers
     elif results := answered_ids(message):
@@ -85,33 +79,22 @@ def stand_in(key: str, shape: dict[str, Any]) -> Any:
     if type_ == "tool":
         fields["tool_call_id"] = shape.get("tool_call_id", "")
     if form := shape.get("dict"):
-        return {form: ROLES.get(type_, type_) if form == "role" else type_, **fields}
+        return {form: OPENAI_ROLES.get(type_, type_) if form == "role" else type_, **fields}
     cls: Any = CLASSES.get(type_, partial(ChatMessage, role=type_))
     return cls(**fields)
-
-
-def is_stand_in(message: Any) -> bool:
-    if not str(field(message, "id")).startswith(STAND_IN):
-        return False
-    return not field(message, "content") or bool(answered_ids(message))
-
-
-def replaced(message: Any) -> Sequence[str]:
-    """`provenance.replaced_by`, for dicts too."""
-    return mark(message, REPLACES) or ()
 
 
 def as_dict(message: Any, form: str) -> Any:
     if not isinstance(message, BaseMessage):
         return message
-    speaker = ROLES.get(message.type, message.type) if form == "role" else message.type
+    speaker = OPENAI_ROLES.get(message.type, message.type) if form == "role" else message.type
     return {form: speaker, "content": message.content, "id": message.id}
 
 
 def from_dicts(values: list[Any]) -> tuple[str, list[Any]]:
     """The messages that `as_dict` turns into these very values, so that both are stored as one."""
     form = "role" if isinstance(values[0], dict) and "role" in values[0] else "type"
-    names = TYPES if form == "role" else dict(zip(ROLES, ROLES, strict=True))
+    names = {word if form == "role" else type_: type_ for type_, word in OPENAI_ROLES.items()}
     messages = []
     for value in values:
         match value:

@@ -20,7 +20,7 @@ from lg_context.checkpoint.codec.references import (
 from lg_context.checkpoint.erasure.replacement import inserted
 from lg_context.checkpoint.items import DERIVED, PACKED, REMOVAL, TEMPLATES, VALUE, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import call_ids
+from lg_context.messages.calls import call_ids
 from lg_context.provenance import STAND_IN
 from lg_context.upstream.channels import is_internal
 from lg_context.values import clone

@@ -33,7 +33,8 @@ from lg_context.checkpoint.items import (
     remember,
 )
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import is_message, is_pair, type_of
+from lg_context.messages.fields import is_message, is_pair, role
+from lg_context.messages.kinds import replaced_ids
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.provenance import Derived, is_derived
 from lg_context.upstream.channels import PREVIOUS, START, is_internal
@@ -303,6 +304,6 @@ class Writer:
 
 
 def kind_of(message: Any) -> str:
-    if type_of(message) == "remove":
+    if role(message) == "remove":
         return REMOVAL
-    return SUMMARY if msg.replaced(message) else MESSAGE
+    return SUMMARY if replaced_ids(message) else MESSAGE

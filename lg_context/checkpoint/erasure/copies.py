@@ -19,6 +19,7 @@ from lg_context.checkpoint.codec.references import NULL_TASK_ID, Manifest, Ref
 from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, Item, remember
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages import fields
+from lg_context.messages.calls import is_call
 from lg_context.messages.matching import PLACEHOLDER
 from lg_context.upstream.channels import PREVIOUS, RESUME, START, is_internal
 from lg_context.values import equal, parts, walk, with_parts
@@ -189,7 +190,7 @@ def _changed(inner: Mapping[Any, Any], change: Callable[[Any], Any]) -> dict[Any
 
 def _calls(message: Any) -> list[Any]:
     calls = fields.field(message, "tool_calls")
-    return list(filter(fields.is_call, calls)) if isinstance(calls, list) else []
+    return list(filter(is_call, calls)) if isinstance(calls, list) else []
 
 
 def _repeats(copy: Mapping[str, Any], calls: Iterable[Any]) -> bool:

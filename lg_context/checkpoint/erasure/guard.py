@@ -13,7 +13,8 @@ from lg_context.checkpoint.erasure import copies
 from lg_context.checkpoint.erasure.runs import Run
 from lg_context.checkpoint.items import MESSAGE, OTHERS, PACKED, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import type_of
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_stand_in
 from lg_context.messages.matching import Matcher
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor, recover
@@ -86,12 +87,12 @@ class Guard:
             is_appended: Whether it comes after all of that list.
         """
         erased = [item for item in versions if item.is_erased_message]
-        if type_of(value) == "remove":
+        if role(value) == "remove":
             return self.spent_removal(value, versions, erased)
         if not erased:
             return self.purged_unstored(value)
         item = carried or self.thread.loaded(erased[-1:])[0]
-        if msg.is_stand_in(value):
+        if is_stand_in(value):
             return item
         if carried and not self.run:
             # Whoever read the parent after the erasure can only have appended the message.
@@ -136,7 +137,7 @@ class Guard:
         """A RemoveMessage whose target is erased is erased too: replaying it would fail."""
         if not erased or any(item.is_live_message for item in versions):
             return None
-        if self.knows_of(erased[-1]) and not msg.is_stand_in(value):
+        if self.knows_of(erased[-1]) and not is_stand_in(value):
             return None
         return self.thread.add(OTHERS, REMOVAL, erased[0].key, None)
 

@@ -12,7 +12,9 @@ from lg_context.checkpoint.erasure import destroy, exposure, replacement
 from lg_context.checkpoint.erasure.receipt import Receipt, SummarizedError
 from lg_context.checkpoint.items import DERIVED, LINK, MESSAGES, SOURCES, SUMMARY, VALUES, Item
 from lg_context.checkpoint.thread import History, Thread
-from lg_context.messages.fields import answered_ids, call_ids, field, mark, result_id
+from lg_context.messages.calls import call_ids, pairs, result_id
+from lg_context.messages.fields import field, mark
+from lg_context.messages.kinds import replaced_ids
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.provenance import OURS
@@ -59,7 +61,7 @@ def _ids(items: Iterable[Item]) -> tuple[str, ...]:
 def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[list[Item], set[str]]:
     """The messages that replaced these, and which of the ids ours say that they were made from."""
     ours = {
-        s: keys.intersection(map(msg.key_for, msg.replaced(s.value)))
+        s: keys.intersection(map(msg.key_for, replaced_ids(s.value)))
         for s in derived.live(thread, SUMMARY)
     }
     erased = (item for item in found if item.shape is not None)
@@ -76,14 +78,12 @@ def _results_of(thread: Thread, messages: list[Item]) -> tuple[list[Item], dict[
     """
     callers = {thread.identity(item) for item in messages if call_ids(item.value)}
     everything = thread.live_messages() if callers else []
-    # Some providers reuse call ids, so a result belongs to the last call before it.
-    caller_of = {id_: item for item in reversed(everything) for id_ in call_ids(item.value)}
+    lost_by: dict[Item, set[str]] = {}
+    for pair in pairs({at: item.value for at, item in enumerate(everything)}):
+        if thread.identity(everything[pair.call]) in callers:
+            lost_by.setdefault(everything[pair.result], set()).add(pair.id)
     results, edits = [], {}
-    for item in everything:
-        caller_of |= dict.fromkeys(call_ids(item.value), item)
-        answered = (id_ for id_ in answered_ids(item.value) if id_ in caller_of)
-        if not (lost := {id_ for id_ in answered if thread.identity(caller_of[id_]) in callers}):
-            continue
+    for item, lost in lost_by.items():
         content = [] if field(item.value, "tool_call_id") else field(item.value, "content")
         if rest := [block for block in content if result_id(block) not in lost]:
             edits[item] = with_parts(item.value, {"content": rest})

@@ -10,7 +10,8 @@ from typing import Any
 
 from lg_context.checkpoint.items import REMOVAL, Item, remember
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import is_marked_summary, type_of
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_marked_summary
 
 SUMMARIES = 16
 """How many replacements a thread remembers. Older ones have long been replaced in turn."""
@@ -56,7 +57,7 @@ def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
 
 def is_summary(item: Item, *, opens_list: bool) -> bool:
     """With no survivor after it, a new message is most often just the next thing that was said."""
-    return is_marked_summary(item.value) or (opens_list and type_of(item.value) == "system")
+    return is_marked_summary(item.value) or (opens_list and role(item.value) == "system")
 
 
 def standing_for(thread: Thread, erased: Item) -> list[Item]:

@@ -22,7 +22,7 @@ from lg_context.checkpoint.items import LINK, Item
 from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.recording import delta_channels, encode, watch
 from lg_context.checkpoint.thread import Thread
-from lg_context.messages.fields import field, is_message, is_pair, type_of
+from lg_context.messages.fields import field, is_message, is_pair, role
 from lg_context.upstream.channels import DELTAS, PREVIOUS, is_internal
 from lg_context.values import equal, walk
 
@@ -181,7 +181,7 @@ def writes_may_erase(
 
 def has_removal(value: Any) -> bool:
     values = value if isinstance(value, list) else [value]
-    is_removal = (is_message(v) and type_of(v) == "remove" for v in values)
+    is_removal = (is_message(v) and role(v) == "remove" for v in values)
     return removal.is_overwrite(value) or any(is_removal)
 
 

@@ -9,6 +9,9 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_context.flow import Flow, blocking, call
+from lg_context.messages.calls import pairs
+from lg_context.messages.content import body
+from lg_context.messages.kinds import is_request
 from lg_context.messages.matching import check_text, is_long_enough
 from lg_context.models import Model, load_model
 from lg_context.nodes.base import Node, Update, report
@@ -20,8 +23,6 @@ from lg_context.nodes.forget.secrets import Secret
 from lg_context.nodes.forget.update import Erasure
 from lg_context.provenance import UnloadableError
 from lg_context.upstream.config import channels_of, checkpointer_of
-from lg_context.window.steps import answers, is_request
-from lg_context.window.text import body, calls
 
 
 class Forget(Node):
@@ -117,7 +118,7 @@ class Forget(Node):
         for text in texts:
             check_text(text)
         whole = [each for each in picked if not isinstance(each, str)]
-        removed = whole_steps(messages, whole) if whole else []
+        removed = with_calls_and_results(messages, whole) if whole else []
         return Erasure(texts, {at: messages[at].id for at in removed}, complete)
 
 
@@ -144,16 +145,10 @@ def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[N
         raise errors[0]
 
 
-def whole_steps(messages: list[BaseMessage], picked: list[BaseMessage]) -> list[int]:
+def with_calls_and_results(messages: list[BaseMessage], picked: list[BaseMessage]) -> list[int]:
     """The places of these messages, and of the calls and results that must go with them."""
     names = {message.id or id(message) for message in picked}
-    steps: list[list[int]] = []
-    step_of: dict[str, list[int]] = {}
-    for at, message in enumerate(messages):
-        step = next((step_of[id_] for id_ in answers(message) if id_ in step_of), None)
-        if step is None:
-            steps.append(step := [])
-        step.append(at)
-        step_of |= {made["id"]: step for made in calls(message)}
     chosen = {at for at, message in enumerate(messages) if (message.id or id(message)) in names}
-    return [at for step in steps if not chosen.isdisjoint(step) for at in step]
+    paired = list(pairs(dict(enumerate(messages))))
+    chosen.update([pair.call for pair in paired if pair.result in chosen])
+    return sorted(chosen.union(pair.result for pair in paired if pair.call in chosen))

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.messages.fields import is_marked_summary
+from lg_context.messages.content import body
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_marked_summary, is_request
 from lg_context.messages.matching import is_long_enough
 from lg_context.nodes.forget import secrets
 from lg_context.nodes.forget.secrets import Secret
-from lg_context.window.steps import is_request
-from lg_context.window.text import body, role
 
 MAX_REQUEST = 500
 """A longer message is more likely a pasted text than an order."""

@@ -9,7 +9,8 @@ from langchain_core.utils.json import parse_json_markdown
 from langgraph.constants import TAG_NOSTREAM
 
 from lg_context.flow import Flow, call
-from lg_context.window.text import body, plain, role, speaker
+from lg_context.messages.content import body, plain, speaker
+from lg_context.messages.fields import role
 
 Rule = Callable[[Sequence[BaseMessage]], Iterable[str | BaseMessage] | None]
 

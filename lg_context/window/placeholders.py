@@ -3,24 +3,22 @@
 import re
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from itertools import dropwhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.messages.reasoning import THINKING
-from lg_context.window import media
+from lg_context.messages.calls import calls
+from lg_context.messages.content import body, is_attachment, is_screenshot
+from lg_context.messages.fields import has_block, native
+from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.plan import Clearing
-from lg_context.window.text import body, calls
 
-READ_TOOL, RECALL_TOOL, FIND_TOOL = OWN_TOOLS = ("read_result", "recall", "find_tools")
 WORTH_CLEARING = 200  # Characters. A shorter result is no larger than its placeholder.
-CUT_OFF = "[This reply was cut off.]"
+
 
 # Where providers' content blocks repeat a call's arguments: as data, or as JSON text.
 _CALLS = ("function_call", "custom_tool_call", "tool_use", "tool_call", "invalid_tool_call")
 _ARGUMENTS = ("args", "arguments", "input", "partial_json")
-_BINDS_THINKING = re.compile(r"claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])")
 
 
 def handle(message: BaseMessage) -> str:
@@ -50,15 +48,15 @@ def shortened(message: BaseMessage, characters: int, readable: bool) -> BaseMess
             return message
     text = clip(body(message), characters, _hint(message, readable))
     kept = message.content if characters and not isinstance(message.content, str) else []
-    return _with_text(message, text, list(filter(media.is_attachment, kept)))
+    return _with_text(message, text, list(filter(is_attachment, kept)))
 
 
 def _with_text(message: BaseMessage, text: str, attached: Sequence[Any] = ()) -> BaseMessage:
     """OpenAI takes the result of a custom tool or the computer tool only in the form it came in."""
     content: Any = [{"type": "text", "text": text}, *attached] if attached else text
-    if media.is_screenshot(message):
+    if is_screenshot(message):
         return message
-    if media.has_block(message, "custom_tool_call_output"):
+    if has_block(message, "custom_tool_call_output"):
         content = [{"type": "custom_tool_call_output", "output": text}]
     return message.model_copy(update={"content": content})
 
@@ -97,7 +95,7 @@ def without_arguments(message: BaseMessage, call_ids: Collection[str]) -> BaseMe
         return message
 
     def emptied(block: Any) -> Any:
-        own = media.native(block)
+        own = native(block)
         named = own.get("type", "tool_call") in _CALLS and own.get("call_id", own.get("id"))
         if named not in call_ids:
             return block
@@ -118,39 +116,3 @@ def without_arguments(message: BaseMessage, call_ids: Collection[str]) -> BaseMe
 def _emptied(call: Mapping[str, Any]) -> dict[str, Any]:
     empty = {key: "{}" if isinstance(call[key], str) else {} for key in _ARGUMENTS if key in call}
     return {**call, **empty, **({"extras": _emptied(call["extras"])} if "extras" in call else {})}
-
-
-def has_bound_thinking(message: BaseMessage, refused: bool) -> bool:
-    """Claude 5.1 and later refuse thinking whose prompt has been edited since, but not its absence.
-
-    Other models want theirs back untouched, unless the provider has `refused` it.
-    """
-    if not media.has_block(message, *THINKING):
-        return False
-    about = message.response_metadata
-    if refused and about.get("model_provider") not in ("openai", "google_genai"):
-        return True
-    return bool(_BINDS_THINKING.search(str(about.get("model_name") or about.get("model"))))
-
-
-def without_stale_thinking(message: BaseMessage, refused: bool) -> BaseMessage:
-    if not has_bound_thinking(message, refused):
-        return message
-    content = [block for block in message.content if not _is_thinking(block)]
-    return message.model_copy(update={"content": content})
-
-
-def without_loose_reasoning(message: BaseMessage) -> BaseMessage:
-    """A reply that ran out of tokens can end in reasoning. OpenAI and Claude both refuse that."""
-    content, extra = message.content, message.additional_kwargs
-    if not content and "reasoning" in extra:  # OpenAI's, with output_version="v0".
-        extra = {key: extra[key] for key in extra if key != "reasoning"}
-        return message.model_copy(update={"additional_kwargs": extra})
-    if isinstance(content, str) or not content or not _is_thinking(content[-1]):
-        return message
-    content = list(dropwhile(_is_thinking, reversed(content)))[::-1]
-    return message.model_copy(update={"content": content or [{"type": "text", "text": CUT_OFF}]})
-
-
-def _is_thinking(block: Any) -> bool:
-    return media.native(block).get("type") in THINKING

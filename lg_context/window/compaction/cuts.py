@@ -5,10 +5,10 @@ The figures come from the sweep in benchmarks/window.py.
 
 from bisect import bisect_right
 
-from lg_context.window.sizes import Size, in_tokens
-from lg_context.window.steps import Step
-from lg_context.window.text import role
-from lg_context.window.view import Window, total
+from lg_context.messages.fields import role
+from lg_context.window.options import Size, in_tokens
+from lg_context.window.steps import Step, total
+from lg_context.window.window import Window
 
 EARLIEST: Size = ("fraction", 0.35)
 LEAST_BATCH = 2500

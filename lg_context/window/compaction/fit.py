@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.window import cuts, ledger, quotes
+from lg_context.messages.content import body
+from lg_context.window import quotes
 from lg_context.window.budget import BudgetError
-from lg_context.window.edits import clip
-from lg_context.window.sizes import Size
+from lg_context.window.compaction import cuts, ledger
+from lg_context.window.options import Size
+from lg_context.window.placeholders import clip
 from lg_context.window.steps import Step
-from lg_context.window.text import body
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 REFILL = 0.6
 """How much of its room history keeps. Trimming deep and rarely spares the provider's cache."""
@@ -80,8 +81,8 @@ def _results(steps: list[Step]) -> Iterator[BaseMessage]:
 
 def oversized(window: Window) -> list[BaseMessage]:
     """Results whose text takes more than a quarter of the budget."""
-    quarter, _ = window.budget.limit // 4, window.parts
-    large = [step for step in window.history if step.tokens > quarter and step in window.movable]
+    quarter = window.budget.limit // 4
+    large = [step for step in window.movable if step.tokens > quarter]
     return [m for m in _results(large) if window.budget.counter.remembered(body(m)) > quarter]
 
 
@@ -117,7 +118,7 @@ def _shorten(window: Window, results: list[BaseMessage], tokens: int) -> Window:
             length = int(length * 0.97 * tokens / size)
         lengths[str(result.id)] = length
     unseen = {message.id for message in window.history[-1].shown}
-    change = window.note if all(result.id in unseen for result in results) else window.edit
+    change = window.edit_unseen if all(result.id in unseen for result in results) else window.edit
     return change(shortened=lengths)
 
 

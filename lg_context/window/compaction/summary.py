@@ -5,9 +5,9 @@ from itertools import groupby
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.window.edits import clip
-from lg_context.window.text import plain, speaker
-from lg_context.window.view import Window
+from lg_context.messages.content import plain, speaker
+from lg_context.window.placeholders import clip
+from lg_context.window.window import Window
 
 PROMPT = """\
 Below is part of a conversation that is about to leave an assistant's memory. Write the notes \

@@ -5,9 +5,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from lg_context.window import media
-from lg_context.window.text import as_json, calls, role
-from lg_context.window.tokens import tokenizer
+from lg_context.messages.calls import calls
+from lg_context.messages.content import ATTACHMENTS, as_json, blocks
+from lg_context.messages.fields import role
+from lg_context.window.tokens import media
+from lg_context.window.tokens.tokenizer import tokenizer
 
 TokenCounter = Callable[[list[BaseMessage]], int]
 
@@ -60,9 +62,13 @@ class Counter:
             tokens += count(text[start : start + SLICE])
         return tokens
 
-    def step(self, messages: Sequence[BaseMessage], talk: bool = False) -> int:
+    def step(self, messages: Sequence[BaseMessage], is_plain: bool = False) -> int:
         """Tokens in one message, or in a model's calls together with their results."""
-        if talk and not messages[0].name and (known := self._known.get(hash(messages[0].content))):
+        if (
+            is_plain
+            and not messages[0].name
+            and (known := self._known.get(hash(messages[0].content)))
+        ):
             return PER_MESSAGE + known
         tokens = 0
         for message in messages:
@@ -89,7 +95,7 @@ class Counter:
         if isinstance(message.content, str) and not message.additional_kwargs:
             return tokens + self.remembered(message.content)
         thought: list[int] = []
-        for block in media.blocks(message):
+        for block in blocks(message):
             if block["type"] == "reasoning":
                 thought.append(self.text(block.get("reasoning", "")))
             elif block["type"] not in ("tool_call", "invalid_tool_call"):
@@ -102,7 +108,7 @@ class Counter:
     def _block(self, block: Mapping[str, Any]) -> int:
         if isinstance(text := block.get("text"), str):
             return self.remembered(text)
-        if block["type"] in media.KINDS:
+        if block["type"] in ATTACHMENTS:
             return media.media_tokens(block)
         return self.text(as_json(block.get("value", block)))
 
@@ -124,7 +130,7 @@ class OwnCounter(Counter):
     def text(self, text: str) -> int:
         return self._count([HumanMessage(text)]) if text.strip() else 0
 
-    def step(self, messages: Sequence[BaseMessage], talk: bool = False) -> int:
+    def step(self, messages: Sequence[BaseMessage], is_plain: bool = False) -> int:
         key = hash(tuple(map(_key, messages)))
         return self._known.get(key) or self._remember(key, self._framed, messages)
 

@@ -2,10 +2,10 @@
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.window import ledger
+from lg_context.messages.fields import role
+from lg_context.window.compaction import ledger
 from lg_context.window.plan import Clearing
-from lg_context.window.text import role
-from lg_context.window.view import Window
+from lg_context.window.window import Window
 
 
 def last_clearable(window: Window, keep: int) -> str | None:

@@ -7,10 +7,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.messages.calls import calls
+from lg_context.messages.content import body
+from lg_context.messages.fields import role
 from lg_context.provenance import Derived, derive
-from lg_context.window.edits import clip
-from lg_context.window.text import body, calls, role
-from lg_context.window.view import Window
+from lg_context.window.placeholders import clip
+from lg_context.window.window import Window
 
 LONGEST = 200
 SCANNED = 100_000  # Characters of one message: its head and its tail.

@@ -1,0 +1,95 @@
+"""A message's content as LangChain's standard blocks, and as plain text."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from lg_context.messages.calls import calls
+from lg_context.messages.fields import Block, has_block, mark, native, role
+
+ATTACHMENTS = frozenset({"image", "file", "audio", "video", "text-plain"})
+"""The types of LangChain's standard blocks that carry a file."""
+SPEAKER_NAMES = {"human": "User", "ai": "Assistant", "tool": "Tool", "system": "System"}
+
+
+def is_screenshot(message: BaseMessage) -> bool:
+    """Whether this answers OpenAI's computer tool, which takes nothing but an image."""
+    kind = "computer_call_output"
+    return mark(message, "type") == kind or has_block(message, kind)
+
+
+def blocks(message: BaseMessage) -> Iterator[Block]:
+    """`content_blocks`, with the forms that LangChain leaves untranslated made standard too."""
+    if isinstance(message.content, str) and is_screenshot(message):
+        yield {"type": "image", "url": message.content}
+        return
+    for block in message.content_blocks:
+        yield from _standard(block) if block["type"] == "non_standard" else (block,)
+
+
+def _standard(block: Block) -> Iterator[Block]:
+    match native(block):
+        case (
+            {"type": "tool_result", "content": inner}
+            | {"type": "document", "source": {"content": inner}}
+            | {"type": "custom_tool_call_output" | "computer_call_output", "output": inner}
+        ) if isinstance(inner, str | list | dict):
+            yield from blocks(HumanMessage([inner] if isinstance(inner, dict) else inner))
+        case {"type": "input_text", "text": text}:
+            yield {"type": "text", "text": text}
+        case {"type": "computer_screenshot"} as shot:
+            yield {"type": "image", "url": shot.get("image_url")}
+        case {"type": "media", "mime_type": str(mime)} as part:  # Gemini
+            kind = mime.partition("/")[0]
+            kind = kind if kind in ATTACHMENTS else "file"
+            yield {"type": kind, "mime_type": mime, "base64": part.get("data")}
+        case {"type": "video_url" | "audio_url" | "document_url" as key} as link:
+            kind = "file" if key == "document_url" else key.removesuffix("_url")
+            url = link.get(key)
+            yield {"type": kind, "url": url.get("url") if isinstance(url, dict) else url}
+        case {"type": "video", "source_type": "base64"} as part:
+            yield {**part, "base64": part.get("data")}
+        case {"video": {"source": _}} as part:  # Bedrock
+            yield {"type": "video", **part}
+        case _:
+            yield block
+
+
+def is_attachment(block: str | dict[str, Any]) -> bool:
+    """Whether a block of a message's `content`, in any provider's form, is a file and no text."""
+    return all(b["type"] in ATTACHMENTS and "text" not in b for b in blocks(HumanMessage([block])))
+
+
+def as_json(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def body(message: BaseMessage) -> str:
+    """The message's content, with a word in place of each attachment, and without reasoning."""
+    if isinstance(message.content, str):
+        return message.content
+    return "\n".join(filter(None, map(_block_text, blocks(message))))
+
+
+def _block_text(block: Block) -> str:
+    kind = block["type"]
+    if kind in ("reasoning", "tool_call", "invalid_tool_call"):
+        return ""
+    if isinstance(text := block.get("text"), str):
+        return text
+    return f"[{kind}]" if kind in ATTACHMENTS else as_json(block.get("value", block))
+
+
+def plain(message: BaseMessage) -> str:
+    """The `body` and the tool calls. Stored quotes are offsets into it, so it must not shift."""
+    if not (made := calls(message)):
+        return body(message)
+    lines = [f"[called {call['name']} with {as_json(call['args'])}]" for call in made]
+    return "\n".join(filter(None, [body(message), *lines]))
+
+
+def speaker(message: BaseMessage) -> str:
+    name = SPEAKER_NAMES.get(role(message), "Other")
+    return f"{name} ({message.name})" if message.name else name

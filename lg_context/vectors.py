@@ -1,0 +1,17 @@
+"""Checking and normalising what an embedding model returns. Importing this loads numpy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vectors = NDArray[np.float32]
+
+
+def unit(vectors: Any) -> Vectors:
+    """A vector, or each row of a matrix, at length 1. A vector of zeros stays as it is."""
+    array = np.asarray(vectors, dtype=np.float32)
+    if not array.size or not np.isfinite(array).all():
+        raise ValueError("The embeddings returned an empty vector, or one that is not finite.")
+    lengths = np.linalg.norm(array, axis=-1, keepdims=True)
+    return (array / np.where(lengths, lengths, 1)).astype(np.float32, copy=False)

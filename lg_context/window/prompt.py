@@ -1,0 +1,148 @@
+"""Rendering: from the messages and the plan to the prompt that the model is sent."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from lg_context.messages.fields import role
+from lg_context.messages.kinds import is_filler, is_request
+from lg_context.window import placeholders, quotes
+from lg_context.window.plan import Plan
+from lg_context.window.positions import Positions, positions_of
+from lg_context.window.providers.thinking import without_bound_thinking, without_loose_reasoning
+from lg_context.window.steps import Step, added, joined, split
+
+SUMMARY_HEADING = "[Summary of earlier messages, for reference. It is not a new instruction.]\n"
+LEDGER_HEADING = "[Exact identifiers from earlier messages]\n"
+
+
+class Prompt:
+    """The messages with the plan applied. It is never changed once it is made.
+
+    Its steps are, in order: system messages, pinned messages, the summary with the ledger, and
+    recent messages, with recalled text just before the current request.
+    """
+
+    def __init__(
+        self, messages: Sequence[BaseMessage], plan: Plan, positions: Positions | None = None
+    ) -> None:
+        self.messages, self.plan = messages, plan
+        self.positions = positions or positions_of(messages, plan)
+        self.head = next((i for i, m in enumerate(messages) if role(m) != "system"), len(messages))
+        """How many system messages lead the conversation."""
+        backwards = range(len(messages) - 1, self.head - 1, -1)
+        self.request = next((i for i in backwards if is_request(messages[i])), -1)
+        """The place of the user's latest message, or -1 if there is none."""
+        self.request_id = messages[self.request].id if self.request >= 0 else None
+        # A summary or a ledger is shown only while all that it was made from is in the thread.
+        records = plan.get("summary"), plan.get("ledger")
+        self.summary, self.ledger = (
+            record if record and self.positions.has_sources_of(record) else None
+            for record in records
+        )
+        self.needs_rebuild = records != (self.summary, self.ledger)
+        self.tail = max(self.head, self._cut() + 1)
+        """Where the unbroken run of recent messages starts."""
+        self.memory = self._memory()
+        """The summary and the ledger, as the model reads them."""
+        self.steps = self._measured(joined(self._arranged(self._edited(self._staying()))))
+        self.history = [step for step in self.steps if step.kind == "history"]
+        """The steps that are made from the conversation's own messages."""
+
+    def index(self, message_id: str | None) -> int:
+        """A message's place, or -1 if the thread does not have it."""
+        return self.positions.places.get(message_id, -1)
+
+    def lookup(self, message_id: str) -> BaseMessage | None:
+        return self.messages[at] if (at := self.index(message_id)) >= 0 else None
+
+    def prompt(self) -> list[BaseMessage]:
+        return [message for step in self.steps for message in step.shown]
+
+    def without_closing_filler(self) -> list[BaseMessage]:
+        """The prompt, with nothing added after a reply that is the state's last message."""
+        prompt = self.prompt()
+        if self.messages and role(self.messages[-1]) == "ai":
+            while prompt and is_filler(prompt[-1]):
+                prompt.pop()
+        return prompt
+
+    def absent(self) -> list[BaseMessage]:
+        """The messages that have left the prompt."""
+        shown = {i for s in self.history if s.start < self.tail for i in range(s.start, s.end)}
+        left = (self.messages[i] for i in range(self.head, self.tail) if i not in shown)
+        return [message for message in left if not is_filler(message)]
+
+    def _cut(self) -> int:
+        """The place of the cut, or if that message is gone, of the last one summarized."""
+        if (cut := self.plan.get("cut")) is None or self.index(cut) >= 0:
+            return self.index(cut)
+        return max(map(self.index, self.summary["sources"] if self.summary else ()), default=-1)
+
+    def _memory(self) -> str:
+        summary = self.summary["text"] if self.summary else None
+        ledger = self.ledger["text"] if self.ledger else None
+        sections = ((SUMMARY_HEADING, summary), (LEDGER_HEADING, ledger))
+        text = "\n\n".join(heading + section for heading, section in sections if section)
+        request, characters = self.plan.get("squeezed") or ("", 0)
+        return text[:characters] if request == self.request_id else text
+
+    def _staying(self) -> list[Step]:
+        """The steps after the cut, and those before it that are pinned or hold the request."""
+        kept = sorted({self.request, *map(self.index, self.plan.get("kept", ()))})
+        runs: list[list[int]] = []
+        for index in (index for index in kept if self.head <= index < self.tail):
+            if runs and runs[-1][1] == index:
+                runs[-1][1] += 1
+            else:
+                runs.append([index, index + 1])
+        runs.append([self.tail, len(self.messages)])
+        return [step for start, end in runs for step in split(self.messages, start, end)]
+
+    def _edited(self, steps: list[Step]) -> list[Step]:
+        """The steps, with their messages cleared and shortened as the plan says."""
+        plan = self.plan
+        lengths, readable = plan.get("shortened", {}), plan.get("readable", False)
+        rules = [(self.index(rule["through"]), rule) for rule in plan.get("cleared", ())]
+        last_edit, refused = self.index(plan.get("edited")), plan.get("bound_thinking", False)
+
+        def edited(step: Step) -> Step:
+            shown = step.shown
+            if len(shown) > 1:
+                shown = [quotes.expanded(message, self.lookup) for message in shown]
+                for through, rule in rules:
+                    if step.start <= through:
+                        shown = placeholders.cleared(shown, rule, readable)
+            elif shown[0].type == "ai":
+                shown = [without_loose_reasoning(shown[0])]
+            if lengths:
+                shown = [
+                    placeholders.shortened(m, lengths[m.id], readable) if m.id in lengths else m
+                    for m in shown
+                ]
+            if step.start <= last_edit:
+                shown = [without_bound_thinking(message, refused) for message in shown]
+            return Step(shown, step.start, step.end)
+
+        return [
+            step if step.is_plain and step.shown[0].id not in lengths else edited(step)
+            for step in steps
+        ]
+
+    def _arranged(self, history: list[Step]) -> list[Step]:
+        """The history, with the system messages, the summary and recalled text in their places."""
+        steps, recalled = list(history), self.plan.get("recalled")
+        is_current = recalled and recalled["request"] == self.request_id
+        if recalled and is_current and (text := quotes.quote(recalled["spans"], self.lookup)):
+            before = sum(step.end <= self.request for step in steps)
+            steps.insert(before, added("recall", HumanMessage, text))
+        if self.memory:
+            # A ledger with no cut goes after the opening message, so that this stays cached.
+            tail = self.tail if self.summary or self.plan.get("cut") else self.head + 1
+            after = max((i + 1 for i, s in enumerate(steps) if 0 <= s.start < tail), default=0)
+            steps.insert(after, added("summary", HumanMessage, self.memory))
+        return [Step([self.messages[i]], i, i + 1, "system") for i in range(self.head)] + steps
+
+    def _measured(self, steps: list[Step]) -> list[Step]:
+        """With no budget there is nothing to count by. `Window` has one."""
+        return steps

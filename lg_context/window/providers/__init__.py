@@ -1,0 +1,1 @@
+"""What particular providers need of a request, beyond the rules that every prompt obeys."""

@@ -1,0 +1,80 @@
+"""What providers bill for an image, a recording or a document.
+
+Providers differ severalfold. The figures are near the top, since a count that is too low is
+corrected only after a call.
+"""
+
+import base64
+import io
+import math
+
+from lg_context.messages.fields import Block
+
+PATCH = 28  # Claude bills a token for each square of this many pixels, and OpenAI slightly less.
+IMAGE_LEAST, IMAGE_UNKNOWN = 258, 1600
+IMAGE_MOST = {"low": 85, "auto": 3000, "original": 12_000}  # By OpenAI's `detail`.
+PAGE = 2300  # Claude reads each page both as text and as an image.
+BYTES_A_PAGE = 100_000  # For a document whose pages cannot be counted.
+TOKENS_A_SECOND = {"audio": 32, "video": 300}  # Gemini's.
+BYTES_A_TOKEN = {"audio": 500, "video": 400, "text": 3}  # Where the length cannot be read.
+SECONDS_UNKNOWN = 15
+
+_TEXT_TYPES = ("json", "xml", "yaml", "javascript")
+
+
+def media_tokens(block: Block) -> int:
+    """Tokens for one of LangChain's standard data blocks, given inline, by URL or by file id."""
+    mime, data = _inline(block)
+    kind = "text" if mime.endswith(_TEXT_TYPES) else mime.partition("/")[0]
+    if "image" in (kind, block["type"]):
+        return _image(data, block.get("detail") or block.get("extras", {}).get("detail"))
+    if kind in TOKENS_A_SECOND and (seconds := _seconds(data) if data else SECONDS_UNKNOWN):
+        return math.ceil(seconds * TOKENS_A_SECOND[kind])
+    if kind in BYTES_A_TOKEN and data:
+        return math.ceil(len(data) / BYTES_A_TOKEN[kind])
+    return PAGE * (_pages(data) or max(1, math.ceil(len(data) / BYTES_A_PAGE)))
+
+
+def _inline(block: Block) -> tuple[str, bytes]:
+    """The block's media type, and its bytes if it holds them."""
+    mime, data = block.get("mime_type") or block["type"], block.get("base64")
+    if str(block.get("url")).startswith("data:"):
+        head, _, data = block["url"].partition(",")
+        mime = head.removeprefix("data:").partition(";")[0]
+    elif isinstance(own := block.get(block["type"]), dict):  # Bedrock
+        data = own.get("source", {}).get("bytes")
+    try:
+        return mime, data if isinstance(data, bytes) else base64.b64decode(data or "")
+    except ValueError:  # The provider judges the file; a count is still needed.
+        return mime, bytes(len(data or "") * 3 // 4)
+
+
+def _image(data: bytes, detail: str | None) -> int:
+    import imagesize
+
+    try:
+        width, height = imagesize.get(io.BytesIO(data))
+    except Exception:  # As for bad base64.
+        width = height = 0
+    patches = math.ceil(width / PATCH) * math.ceil(height / PATCH) if width > 0 else IMAGE_UNKNOWN
+    return min(max(IMAGE_LEAST, patches), IMAGE_MOST.get(str(detail), IMAGE_MOST["auto"]))
+
+
+def _seconds(data: bytes) -> float | None:
+    from tinytag import TinyTag
+
+    try:
+        return TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration
+    except Exception:  # As for bad base64.
+        return None
+
+
+def _pages(data: bytes) -> int:
+    if not data.startswith(b"%PDF"):
+        return 0
+    from pypdf import PdfReader
+
+    try:
+        return len(PdfReader(io.BytesIO(data)).pages)
+    except Exception:  # As for bad base64.
+        return 0

@@ -1,0 +1,159 @@
+"""The window: a prompt measured against its budget. Each edit gives a new one."""
+
+from collections.abc import Sequence
+from copy import copy
+from itertools import islice
+from typing import Any, Unpack
+
+from langchain_core.messages import BaseMessage
+
+from lg_context.messages.fields import field
+from lg_context.messages.kinds import is_filler
+from lg_context.window.budget import Budget
+from lg_context.window.options import Size, in_tokens
+from lg_context.window.own_tools import READ_TOOL
+from lg_context.window.plan import CHANNEL, Plan
+from lg_context.window.positions import Positions
+from lg_context.window.prompt import Prompt
+from lg_context.window.steps import Step, total
+
+RECENT_STEPS = 8
+"""How far back a provider's count is looked for. An older one says little about this prompt."""
+MARGIN = 1.03
+"""What is added to the provider's ratio to our count, since the next text may differ in kind."""
+MOST_CORRECTION = 3.0
+"""Beyond this ratio, the provider's count is of something else, such as its own web searches."""
+SMALL_PROMPT, MOST_SMALL_CORRECTION = 1000, 1.5
+"""Under this many tokens, most of a difference is the provider's fixed overhead and no ratio."""
+
+
+class Window(Prompt):
+    def __init__(
+        self,
+        messages: Sequence[BaseMessage],
+        plan: Plan,
+        budget: Budget,
+        positions: Positions | None = None,
+    ) -> None:
+        self.budget = budget
+        super().__init__(messages, plan, positions)
+        self.parts = self._parts()
+        """Tokens by part of the prompt."""
+        self.tokens = sum(self.parts.values())
+        self.counted = self._counted()
+        """The latest reply whose prompt the provider counted, with our own count of that prompt."""
+        self.limit = self._limit()
+        """The budget's limit in our tokens, less what the provider has shown that we miss."""
+        self.space = max(0, self.limit - self.parts["system"] - self.parts["tools"])
+        """What the system prompt and the tools leave to the conversation."""
+        self.movable = self._movable()
+        """The steps that may leave the prompt: all but the request and what is pinned."""
+        self.room = max(0, self.space - total(self.history) + total(self.movable))
+        """What is left of `space` after the request and what is pinned."""
+
+    def edit(self, **changes: Unpack[Plan]) -> "Window":
+        """With changes to a part of the prompt that the model has already seen."""
+        changes["edited"] = self.messages[-1].id if self.messages else None
+        return self.edit_unseen(**changes)
+
+    def edit_unseen(self, **changes: Unpack[Plan]) -> "Window":
+        """With changes after all that the model has seen, so that its thinking stays valid."""
+        changes["readable"] = READ_TOOL in self.budget.tools
+        if self.counted:
+            changes["counted"] = {str(self.counted[0].id): self.counted[1]}
+        return Window(self.messages, {**self.plan, **changes}, self.budget, self.positions)
+
+    def with_notes(self, **changes: Unpack[Plan]) -> "Window":
+        """With changes that leave the prompt as it is, which so is not measured again."""
+        if all(self.plan.get(key) == value for key, value in changes.items()):
+            return self
+        window = copy(self)
+        window.plan = {**self.plan, **changes}
+        return window
+
+    def without(self, leaving: Sequence[Step], **changes: Unpack[Plan]) -> "Window":
+        """With these steps out of the prompt."""
+        if not leaving:
+            return self.edit(**changes)
+        gone, tail = {step.start for step in leaving}, max(self.tail, leaving[-1].end)
+        staying = [step for step in self.history if step.start not in gone]
+        shown = {message.id for step in staying for message in step.shown}
+        earlier = (m for s in staying if s.start < tail for m in self.messages[s.start : s.end])
+        first = staying[0].start if staying else tail
+        changes["cut"] = self.messages[tail - 1].id
+        changes["kept"] = [str(message.id) for message in earlier]
+        changes["shortened"] = {
+            id_: length for id_, length in self.plan.get("shortened", {}).items() if id_ in shown
+        }
+        changes["cleared"] = [
+            rule for rule in self.plan.get("cleared", ()) if self.index(rule["through"]) >= first
+        ]
+        return self.edit(**changes)
+
+    def changes(self, before: "Window") -> dict[str, Any]:
+        return {key: value for key, value in self.plan.items() if value != before.plan.get(key)}
+
+    def reached(self, trigger: list[list[Size]]) -> bool:
+        """Whether the prompt, without recalled text, has all the sizes of one of these clauses."""
+        tokens = self.tokens - self.parts["recall"]
+
+        def met(size: Size) -> bool:
+            if size[0] == "messages":
+                return sum(len(step.shown) for step in self.history) >= size[1]
+            return tokens >= in_tokens(size, self.limit)
+
+        return any(all(map(met, clause)) for clause in trigger)
+
+    def _measured(self, steps: list[Step]) -> list[Step]:
+        count = self.budget.counter.step
+        return [
+            Step(shown, start, end, kind, is_plain, count(shown, is_plain))
+            for shown, start, end, kind, is_plain, _ in steps
+        ]
+
+    def _parts(self) -> dict[str, int]:
+        parts = {
+            "system": self.budget.system_tokens(),
+            "tools": self.budget.tool_tokens(self.plan.get("tools")),
+            **dict.fromkeys(("request", "summary", "recall", "history", "filler"), 0),
+        }
+        for step in self.steps:
+            parts["request" if step.start <= self.request < step.end else step.kind] += step.tokens
+        parts["history"] += parts.pop("filler")
+        return parts
+
+    def _movable(self) -> list[Step]:
+        own = (i for i in range(self.head, len(self.messages)) if not is_filler(self.messages[i]))
+        first, pin = max(islice(own, self.budget.keep_first), default=-1), self.budget.pin
+        return [
+            step
+            for step in self.history
+            if step.start > first
+            and not step.start <= self.request < step.end
+            and not (pin and any(map(pin, self.messages[step.start : step.end])))
+        ]
+
+    def _counted(self) -> tuple[BaseMessage, int] | None:
+        recent = reversed(self.history[-RECENT_STEPS:])
+        step = next((s for s in recent if field(s.shown[0], "usage_metadata")), None)
+        if step is None:
+            return None
+        reply = step.shown[0]
+        tokens = reply.response_metadata.get(CHANNEL, {}).get("input_tokens")
+        tokens = tokens or self.plan.get("counted", {}).get(str(reply.id))
+        if not tokens and step.start > self.index(self.plan.get("edited")):
+            # Nothing was edited since, so the reply's prompt is what still stands before it.
+            at = next(i for i, other in enumerate(self.steps) if other is step)
+            tokens = self.tokens - total(self.steps[at:])
+        return (reply, tokens) if tokens else None
+
+    def _limit(self) -> int:
+        limit = self.budget.limit
+        if self.counted:
+            reply, ours = self.counted
+            if (theirs := field(reply, "usage_metadata")["input_tokens"]) > ours:
+                most = MOST_SMALL_CORRECTION if ours < SMALL_PROMPT else MOST_CORRECTION
+                ratio = min(MARGIN * theirs / ours, most)
+                limit = int(max(ours + (limit - theirs) / ratio, limit / MOST_CORRECTION))
+        refused_at, lower = self.plan.get("refused") or (0, 0)
+        return min(limit, lower) if refused_at == self.budget.limit else limit
