@@ -15,8 +15,9 @@ from langchain_core.messages import AIMessage, HumanMessage
 
 from benchmarks.cache_answers import STYLES, answer
 from benchmarks.cache_vectors import KeptEmbeddings
-from lg_context.cache import ResponseCache, match
-from lg_context.cache.space import PROBES
+from lg_context.cache import ResponseCache
+from lg_context.cache.semantic import match
+from lg_context.cache.semantic.scale import PROBES
 from lg_context.embeddings import DEFAULT_MODEL
 from lg_context.nodes.cache import CacheLookup, CacheStore
 from lg_context.scripted import ScriptedModel

@@ -23,12 +23,12 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import CachePolicy
 
 from benchmarks.cache_hits import Bot
-from lg_context.cache import postgres
 from lg_context.cache.digests import digest
-from lg_context.cache.records import Entry
+from lg_context.cache.entries import Entry
 from lg_context.cache.replies import to_store
-from lg_context.cache.space import pack, unit
+from lg_context.cache.store import postgres
 from lg_context.flow import run
+from lg_context.vectors import pack, unit
 
 DIMENSIONS = 384
 ANSWER = "Open the app, choose the card, and follow the steps on the screen. " * 4
@@ -78,8 +78,10 @@ def fill(bot, embeddings, topics, vectors):
             store._index(sql, entry, place._replace(vector=pack(vector)))
         sql("UPDATE @meta SET value = value + ? WHERE name = 'entries'", len(vectors))
         if on_postgres:
-            sql("SET LOCAL maintenance_work_mem = '1GB'; SET LOCAL max_parallel_workers = 0")
-            sql(postgres._HNSW.format(table=table) + "; ANALYZE")
+            sql("SET LOCAL maintenance_work_mem = '1GB'")
+            sql("SET LOCAL max_parallel_workers = 0")
+            sql(postgres._HNSW.format(table=table))
+            sql("ANALYZE")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -61,19 +61,25 @@ def with_parts(value: Any, changes: Mapping[Any, Any]) -> Any:
     return changed
 
 
-def walk(value: Any, depth: int = 0) -> Iterator[Any]:
-    """`value` and everything in it, keys included."""
+def map_parts(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with each of its parts changed; `value` itself if `change` returns them all."""
+    inner = parts(value).items()
+    return with_parts(value, {k: new for k, part in inner if (new := change(part)) is not part})
+
+
+def walk(value: Any, depth: int = 0, *, keys: bool = True) -> Iterator[Any]:
+    """`value` and everything in it, with the keys of its dicts unless `keys` is false."""
     yield value
     if type(value) not in ATOMS:
         check_depth(depth)
         for key, part in parts(value).items():
-            if isinstance(value, dict):
+            if keys and isinstance(value, dict):
                 yield key
-            yield from walk(part, depth + 1)
+            yield from walk(part, depth + 1, keys=keys)
 
 
-def strings(value: Any) -> list[str]:
-    return [part for part in walk(value) if isinstance(part, str)]
+def strings(value: Any, *, keys: bool = True) -> list[str]:
+    return [part for part in walk(value, keys=keys) if isinstance(part, str)]
 
 
 def check_depth(depth: int) -> None:

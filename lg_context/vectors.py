@@ -1,5 +1,6 @@
-"""Checking and normalising what an embedding model returns. Importing this loads numpy."""
+"""Normalising and packing what an embedding model returns. Importing this loads numpy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,3 +16,12 @@ def unit(vectors: Any) -> Vectors:
         raise ValueError("The embeddings returned an empty vector, or one that is not finite.")
     lengths = np.linalg.norm(array, axis=-1, keepdims=True)
     return (array / np.where(lengths, lengths, 1)).astype(np.float32, copy=False)
+
+
+def pack(vectors: Vectors) -> bytes:
+    """As 16-bit floats, which is how the response cache stores them."""
+    return vectors.astype("<f2").tobytes()
+
+
+def unpack(packed: Sequence[bytes]) -> Vectors:
+    return np.frombuffer(b"".join(packed), "<f2").reshape(len(packed), -1).astype(np.float32)

@@ -14,6 +14,7 @@ SHARED = {
     "models",
     "provenance",
     "recent",
+    "storage",
     "vectors",
     "messages",
     "upstream",

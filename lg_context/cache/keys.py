@@ -10,9 +10,10 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolM
 
 from lg_context import provenance
 from lg_context.cache.digests import digest, encode
-from lg_context.cache.recent import Recent
-from lg_context.cache.records import Key
-from lg_context.cache.replies import is_question, stable_content, stable_extras
+from lg_context.cache.entries import Key
+from lg_context.cache.replies import stable_content, stable_extras
+from lg_context.messages.kinds import is_request
+from lg_context.recent import Recent
 
 _REMEMBERED_BYTES = 64_000_000
 _WORTH_REMEMBERING = 8
@@ -59,7 +60,7 @@ class History:
 class Keys:
     def __init__(self, turns: int | None) -> None:
         self._turns = turns
-        self._histories: Recent[str, History] = Recent(_REMEMBERED_BYTES)
+        self._histories: Recent[str, History] = Recent(_REMEMBERED_BYTES, attrgetter("size"))
         provenance.listeners.add(self)
 
     def thread_erased(self, thread_id: str) -> None:
@@ -80,7 +81,7 @@ class Keys:
         start, left = len(prompt), self._turns
         while start and left:
             start -= 1
-            left -= is_question(prompt[start])
+            left -= is_request(prompt[start])
         instructions = [message for message in prompt[:start] if isinstance(message, SystemMessage)]
         return [*instructions, *prompt[start:]]
 
@@ -96,5 +97,5 @@ class Keys:
                 history.fields.append(deepcopy(_fields(message)))
         hashed = history.hash.digest()
         if remember:
-            self._histories.put(thread_id or "", history, history.size)
+            self._histories.put(thread_id or "", history)
         return hashed

@@ -4,25 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from lg_context.cache.records import Hit
-
-MARK = "lg_context"
+from lg_context.cache.entries import Hit
+from lg_context.messages.calls import calls
+from lg_context.messages.reasoning import THINKING
+from lg_context.provenance import OURS
 
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _FINISHED = {"stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token"}
 _KEPT_METADATA = ("model", "model_name", "model_provider", "output_version", *_ENDINGS)
 # Providers bind reasoning to one conversation, and refuse an item id that they see twice.
-_REASONING = {"reasoning", "reasoning_content", "thinking", "redacted_thinking"}
+_REASONING = set(THINKING)
 _VOLATILE = {"id", "index", "call_id", "tool_use_id", "cache_control", "extras", "signature"}
 # Provider-format copies of `AIMessage.tool_calls`.
 _CALLS = {"tool_calls", "tool_call", "tool_use", "function_call"}
-
-
-def is_question(message: BaseMessage) -> bool:
-    """Whether a user wrote it: Anthropic's own format sends tool results in the user's role."""
-    return isinstance(message, HumanMessage) and "tool_result" not in _kinds(message.content)
 
 
 def stable_content(message: BaseMessage) -> Any:
@@ -55,7 +51,7 @@ def stable_extras(message: BaseMessage) -> dict[str, Any]:
         for key, value in message.additional_kwargs.items()
         if value is not None
         and key not in _REASONING | _CALLS
-        and not key.startswith((MARK, "__gemini"))
+        and not key.startswith((OURS, "__gemini"))
     }
 
 
@@ -78,8 +74,7 @@ def _uses_tools(message: BaseMessage) -> bool:
     # The provider may have run a tool itself, such as a web search.
     kinds = _kinds(message.content) | _kinds(message.content_blocks)
     return bool(
-        message.tool_calls
-        or message.invalid_tool_calls
+        calls(message)
         or any(message.additional_kwargs.get(key) for key in (*_CALLS, "tool_outputs"))
         or message.response_metadata.get("grounding_metadata")
         or any("tool" in kind or kind.endswith("_call") for kind in kinds)
@@ -104,9 +99,9 @@ def to_store(reply: BaseMessage) -> dict[str, Any]:
 
 def to_serve(hit: Hit) -> AIMessage:
     reply = AIMessage(**hit.entry.fields["reply"], id=str(uuid4()))
-    reply.response_metadata[MARK] = {"cached": hit.layer, "entry": hit.entry.id}
+    reply.response_metadata[OURS] = {"cached": hit.layer, "entry": hit.entry.id}
     return reply
 
 
 def was_served(message: Any) -> bool:
-    return isinstance(message, AIMessage) and "cached" in message.response_metadata.get(MARK, ())
+    return isinstance(message, AIMessage) and "cached" in message.response_metadata.get(OURS, ())

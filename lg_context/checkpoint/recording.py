@@ -10,8 +10,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.reader import SENDS
-from lg_context.checkpoint.codec.references import NULL_TASK_ID, Manifest, Ref, Written
+from lg_context.checkpoint.codec.references import Manifest, Ref, Written
 from lg_context.checkpoint.codec.writer import Writer
 from lg_context.checkpoint.erasure import copies, purge, removal
 from lg_context.checkpoint.erasure.guard import Guard
@@ -21,7 +20,7 @@ from lg_context.checkpoint.history import linking
 from lg_context.checkpoint.items import REMOVAL, remember
 from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.thread import Thread
-from lg_context.upstream.channels import DELTAS, is_internal
+from lg_context.upstream.channels import COMMAND_TASK, DELTAS, PENDING_SENDS, is_internal
 from lg_context.upstream.config import UPDATE_PATH
 from lg_context.values import clone
 
@@ -47,7 +46,7 @@ def encode(
     rest: dict[str, Any] = dict(checkpoint)
     values = dict(rest.pop("channel_values"))
     if rest.get("pending_sends"):
-        values[SENDS] = rest.pop("pending_sends")
+        values[PENDING_SENDS] = rest.pop("pending_sends")
     before = parent.holdings() if parent else {}
     old_versions = parent.checkpoint["channel_versions"] if parent else {}
     refs = dict.fromkeys(values)
@@ -146,7 +145,7 @@ class Recorder:
             remember(self.run.ahead, at, known + [ref for _, ref in refs], WRITES_AHEAD)
         if new := watch(thread, self.options, refs):
             self.catch_up(at, new)
-        if task_id == NULL_TASK_ID:
+        if task_id == COMMAND_TASK:
             self.apply_command(at, refs)
         if self.run and thread.erased is not None:
             self.run.learned[thread.erasure] = just_after(at).id

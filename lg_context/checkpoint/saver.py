@@ -24,7 +24,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -32,11 +31,11 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from lg_context.checkpoint.backends.base import Database, T
 from lg_context.checkpoint.backends.memory import Memory
 from lg_context.checkpoint.backends.sqlite import AsyncSqlite, Sqlite
-from lg_context.checkpoint.codec.writer import refuse_transcript
 from lg_context.checkpoint.erasure.receipt import Receipt
 from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.options import Options
 from lg_context.messages.matching import check_text
+from lg_context.upstream.beta import refuse_unknown
 
 P = ParamSpec("P")
 
@@ -252,7 +251,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
     @operation
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    ) -> Mapping[str, Any]:
         return self.store.delta_history(config, channels)
 
     apurge = off_loop(purge)
@@ -296,10 +295,10 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
                 yield saved
 
     def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
-        refuse_transcript(ref)
+        refuse_unknown(ref)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
-        refuse_transcript(ref)
+        refuse_unknown(ref)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self.saver.get_next_version(current, channel)

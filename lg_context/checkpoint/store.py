@@ -11,14 +11,12 @@ from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
     Checkpoint,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Database, Transaction
 from lg_context.checkpoint.codec import deltas, reader
-from lg_context.checkpoint.codec.references import NULL_TASK_ID, Gate
-from lg_context.checkpoint.codec.writer import refuse_transcript
+from lg_context.checkpoint.codec.references import Gate
 from lg_context.checkpoint.erasure import cleanup
 from lg_context.checkpoint.erasure.cleanup import Cleanup, IncompleteErasureError
 from lg_context.checkpoint.erasure.runs import Runs
@@ -27,6 +25,8 @@ from lg_context.checkpoint.items import Caches
 from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.recording import Recorder
 from lg_context.checkpoint.thread import Thread
+from lg_context.upstream.beta import refuse_unknown
+from lg_context.upstream.channels import COMMAND_TASK
 from lg_context.upstream.config import runtime_of
 
 
@@ -120,9 +120,7 @@ class Store:
         with self.transaction() as tx:
             return tx.find(config, filter, before, limit)
 
-    def delta_history(
-        self, config: RunnableConfig, channels: Sequence[str]
-    ) -> dict[str, DeltaChannelHistory]:
+    def delta_history(self, config: RunnableConfig, channels: Sequence[str]) -> dict[str, Any]:
         at = Address.of(config)
         with self.open(at.thread_id) as thread:
             return deltas.history(thread, at, channels, self.runs.of(config))
@@ -160,7 +158,7 @@ class Store:
                 metadata,
             ):
                 for value in checkpoint["channel_values"].values():
-                    refuse_transcript(value)
+                    refuse_unknown(value)
                 thread.tx.put(config, checkpoint, metadata, versions)
             else:
                 if thread.state.converted:
@@ -175,7 +173,7 @@ class Store:
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, task_path: str) -> None:
         at = Address.of(config)
         with self.recording(config) as recorder:
-            thread, null = recorder.thread, task_id == NULL_TASK_ID
+            thread, null = recorder.thread, task_id == COMMAND_TASK
             if recorder.run:
                 recorder.run.tasks.add(task_id)
             if self.stays_stock(thread) and not migration.writes_may_erase(

@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lg_context.checkpoint.backends.base import Address, Transaction, Write, batches
+from lg_context.checkpoint.backends.base import Address, Transaction, Write
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.messages import gist
 from lg_context.checkpoint.codec.references import (
@@ -25,6 +25,7 @@ from lg_context.checkpoint.codec.references import (
 from lg_context.checkpoint.codec.verbatim import Verbatim, verbatim
 from lg_context.checkpoint.items import MESSAGES, PACKED, Cache, Item, Listing, remember
 from lg_context.checkpoint.record import ThreadRecord
+from lg_context.storage.sql import batches
 
 History = dict[Address, tuple[CheckpointTuple, Manifest]]
 

@@ -24,6 +24,7 @@ from rich.text import Text
 
 from lg_context.checkpoint import PurgingCheckpointer
 from lg_context.extras import require
+from lg_context.storage.sql import POSTGRES_URLS
 
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -53,7 +54,7 @@ def open_checkpointer(
     target: str, *, write: bool = False, **options: Any
 ) -> Iterator[PurgingCheckpointer]:
     """Open an existing database, by its SQLite path or Postgres URL. Failures are one line."""
-    is_postgres = target.startswith(("postgres://", "postgresql://"))
+    is_postgres = target.startswith(POSTGRES_URLS)
     failure = require("psycopg", "postgres").Error if is_postgres else sqlite3.Error
     try:
         with ExitStack() as stack:

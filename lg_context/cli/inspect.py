@@ -16,6 +16,7 @@ from lg_context.cli import database
 from lg_context.messages.content import plain
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler
+from lg_context.upstream.channels import is_state
 from lg_context.window import persist
 from lg_context.window.budget import Budget
 from lg_context.window.plan import CHANNEL, read_plan
@@ -72,7 +73,7 @@ def _values(checkpointer: PurgingCheckpointer, config: RunnableConfig, key: str)
         raise click.ClickException("The thread has no such checkpoint or namespace.")
     values = saved.checkpoint["channel_values"]
     if key not in saved.checkpoint["channel_versions"]:
-        channels = ", ".join(name for name in values if not name.startswith(("__", "branch:")))
+        channels = ", ".join(filter(is_state, values))
         raise click.ClickException(
             database.plain(f"There is no channel {key!r}. Give --messages-key one of: {channels}.")
         )

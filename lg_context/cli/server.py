@@ -26,6 +26,7 @@ from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.thread import Thread
 from lg_context.cli.database import plain
 from lg_context.messages.redaction import Redactor
+from lg_context.upstream.channels import FORK
 
 PAGE = 100
 STAMP = "lg_context_purged_at"
@@ -156,7 +157,7 @@ class Server:
         a paused thread would run its finished tasks again.
         """
         made = self.client.threads.update_state(
-            self.thread_id, None, as_node="__copy__", checkpoint_id=latest.id
+            self.thread_id, None, as_node=FORK, checkpoint_id=latest.id
         )
         fork = latest._replace(id=str(made["checkpoint"]["checkpoint_id"]))
         self.store.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))

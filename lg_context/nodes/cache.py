@@ -9,14 +9,15 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from lg_context.cache import ResponseCache, replies
-from lg_context.cache.cache import Miss
 from lg_context.cache.digests import digest
-from lg_context.cache.recent import Recent
-from lg_context.cache.records import Hit, Key, Origin
-from lg_context.cache.settings import describe
+from lg_context.cache.entries import Hit, Key, Origin
+from lg_context.cache.model_settings import describe
+from lg_context.cache.response_cache import Miss
 from lg_context.flow import Flow, blocking, call
+from lg_context.messages.kinds import is_request
 from lg_context.models import Model, load_model
 from lg_context.nodes.base import Node, Update, as_mapping, report
+from lg_context.recent import Recent
 from lg_context.upstream.config import checkpointer_of
 
 _RUNNING_TURNS = 4096
@@ -63,7 +64,7 @@ class CacheLookup(Node):
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         user = self.cache.user(config)  # An unknown user is a mistake, not a broken cache.
         messages = self.messages(state)
-        if not messages or not replies.is_question(messages[-1]):
+        if not messages or not is_request(messages[-1]):
             report("cache_lookup", "skipped", reason="the last message is not a question")
             return {}
         try:
@@ -113,7 +114,7 @@ class CacheStore(Node):
     def _store(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Update]:
         lookup, thread_id = self.lookup, _thread_id(config)
         end = len(messages)
-        while end and not replies.is_question(messages[end - 1]):
+        while end and not is_request(messages[end - 1]):
             end -= 1
         if not end:
             return {"reason": "there is no question"}

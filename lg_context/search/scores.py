@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lg_context.search.passages import Passage
+from lg_context.vectors import unit
 
 Scores = NDArray[np.float64]
 
@@ -19,10 +20,9 @@ WHOLE = 10  # Rare terms that cover a query, however long it is.
 
 def packed(vectors: Any, count: int) -> list[bytes]:
     """An embedding model's answer for `count` texts, as `Passage.vector`."""
-    matrix = np.array(vectors, dtype=np.float32)
-    if matrix.ndim != 2 or len(matrix) != count or not matrix.size or not np.isfinite(matrix).all():
-        raise ValueError("The embeddings did not return one finite vector for each text.")
-    matrix /= np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-12)
+    matrix = unit(vectors)
+    if matrix.ndim != 2 or len(matrix) != count:
+        raise ValueError("The embeddings did not return one vector for each text.")
     return [row.tobytes() for row in matrix]
 
 

@@ -1,5 +1,8 @@
 """The names of LangGraph's own channels, namespaces and metadata, as checkpoints store them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 START = "__start__"
 RESUME = "__resume__"
 PREVIOUS = "__previous__"
@@ -9,6 +12,12 @@ TASKS = "__pregel_tasks"
 TRIGGERS = (START, "branch:to:", "join:")
 """How the names of the channels start that make a node run."""
 OVERWRITE = "__overwrite__"
+PENDING_SENDS = "__pending_sends__"
+"""Our name for a checkpoint's `pending_sends`, which older releases of LangGraph wrote."""
+COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
+"""The task id of the writes that a `Command` given as input makes."""
+FORK = "__copy__"
+"""As the node of an update, this makes a new checkpoint that is a copy of the given one."""
 DELTAS = "counters_since_delta_snapshot"
 """The key of a checkpoint's metadata that lists its DeltaChannels."""
 BOOKKEEPING = {
@@ -20,6 +29,18 @@ BOOKKEEPING = {
 
 def is_internal(channel: str) -> bool:
     return channel.startswith("__")
+
+
+def is_state(channel: str) -> bool:
+    """Whether a channel is a key of the application's state."""
+    return not (is_internal(channel) or channel.startswith(TRIGGERS))
+
+
+def is_overwrite(fields: Mapping[Any, Any]) -> bool:
+    """Whether these are the fields of an `Overwrite`, as an object or as a dict."""
+    return OVERWRITE in fields or (
+        isinstance(kind := fields.get("type"), str) and kind == OVERWRITE
+    )
 
 
 def has_own_memory(namespace: str) -> bool:

@@ -6,16 +6,14 @@ from typing import Any
 from langgraph.channels import BaseChannel
 from langgraph.runtime import Runtime
 
+from lg_context.upstream import UpstreamError
+
 CHECKPOINTER = "__pregel_checkpointer"
 RUNTIME = "__pregel_runtime"
 READ = "__pregel_read"
 TASK_ID = "__pregel_task_id"
 UPDATE_PATH = "~__interrupt__"
 """How the task path of a write made by `update_state` starts."""
-
-
-class UpstreamError(RuntimeError):
-    """The installed LangGraph lacks something that this release relies on."""
 
 
 def checkpointer_of(config: Mapping[str, Any]) -> Any:
@@ -46,8 +44,5 @@ def _of_node(config: Mapping[str, Any], key: str) -> Any:
     # A node's config has the map of its checkpoints, and LangGraph always adds the key beside it.
     in_node = "langgraph_node" in (config.get("metadata") or ()) and "checkpoint_map" in given
     if in_node and key not in given:
-        raise UpstreamError(
-            f"This version of LangGraph does not pass {key} to nodes, which lg-context needs. "
-            "Upgrade lg-context, or install a version of langgraph that it declares."
-        )
+        raise UpstreamError(f"LangGraph's {key} in a node's config")
     return given.get(key)

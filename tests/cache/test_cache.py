@@ -13,8 +13,8 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_context.cache import ResponseCache
-from lg_context.cache.postgres import without_password
-from lg_context.cache.space import PROBES
+from lg_context.cache.semantic.scale import PROBES
+from lg_context.cache.store.postgres import without_password
 from lg_context.scripted import ScriptedModel
 from tests.cache.support import OPPOSITES, Bot, Words, words
 

@@ -14,10 +14,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from lg_context.cache import ResponseCache
 from lg_context.cache.digests import digest
-from lg_context.cache.records import Key, Origin
-from lg_context.cache.space import pack, unit
+from lg_context.cache.entries import Key, Origin
 from lg_context.checkpoint import PurgingCheckpointer
 from lg_context.provenance import reach
+from lg_context.vectors import pack, unit
 from tests.cache.support import Bot, Words, file_bytes
 
 SECRET = "k7Qz9xW2mP4vL8rT"

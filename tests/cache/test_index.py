@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lg_context.cache import ResponseCache
-from lg_context.cache.index import Index
-from lg_context.cache.records import Entry
-from lg_context.cache.space import pack, unit
+from lg_context.cache.entries import Entry
+from lg_context.cache.store.bit_index import Index
+from lg_context.vectors import pack, unit
 from tests.cache.support import Bot, Words
 
 

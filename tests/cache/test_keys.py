@@ -11,8 +11,7 @@ from pydantic import BaseModel
 from lg_context.cache import keys
 from lg_context.cache.digests import digest
 from lg_context.cache.keys import Keys
-from lg_context.cache.recent import Recent
-from lg_context.cache.settings import describe
+from lg_context.cache.model_settings import describe
 from lg_context.scripted import ScriptedModel
 
 
@@ -131,10 +130,3 @@ def test_a_remembered_key_equals_a_fresh_one_after_any_edits(edits):
         else:
             chat.append(HumanMessage([{"type": "text", "text": f"new {step}"}]))
         assert maker.make(b"", b"", chat, "t") == Keys(None).make(b"", b"", chat, None)
-
-
-def test_what_is_remembered_is_bounded_by_weight():
-    recent = Recent(10)
-    for name, weight in zip("abac", (4, 4, 5, 3), strict=True):
-        recent.put(name, name, weight)
-    assert recent.values() == ["a", "c"]

@@ -1,7 +1,7 @@
 import pytest
 
 from lg_context.cache import ResponseCache
-from lg_context.cache.wording import Wording
+from lg_context.cache.semantic.wording import Wording
 from tests.cache.support import OPPOSITES, Bot, Words, words
 
 CARDS = [

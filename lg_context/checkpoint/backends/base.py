@@ -3,7 +3,7 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
+from lg_context.storage.sql import Sql, batches
+
 T = TypeVar("T")
-BATCH = 500
 
 
 class Address(NamedTuple):
@@ -52,15 +53,7 @@ class Write(NamedTuple):
     blob: bytes
 
 
-def batches(values: Collection[Any]) -> Iterator[tuple[str, list[Any]]]:
-    """The values in portions that fit one statement, each with its placeholders."""
-    listed = list(values)
-    for start in range(0, len(listed), BATCH):
-        batch = listed[start : start + BATCH]
-        yield ",".join("?" * len(batch)), batch
-
-
-class Transaction(ABC):
+class Transaction(Sql):
     """The SQL that the databases share. Nothing here locks or commits."""
 
     WRITES: ClassVar[str]
@@ -73,22 +66,11 @@ class Transaction(ABC):
     saver: BaseCheckpointSaver[Any]
     """A stock saver that works inside this transaction."""
 
-    @abstractmethod
-    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]: ...
-
-    @abstractmethod
-    def run(self, sql: str, *params: Sequence[Any]) -> None:
-        """Execute a statement once for each row of parameters."""
-
-    @abstractmethod
-    def where(self, config: Any, filter: Any, before: Any) -> tuple[str, Sequence[Any]]:
-        """The saver's own clause for the arguments of its `list`."""
-
     def keep(self, body: bytes) -> Any:
         """Store an item's body, and return what its `body` column holds."""
         return body
 
-    def wipe(self, where: str, params: Sequence[Any]) -> None:  # noqa: B027
+    def wipe(self, where: str, params: Sequence[Any]) -> None:
         """Destroy the bodies of these items, if updating their rows does not."""
 
     def state(self, thread_id: str) -> str | None:
@@ -103,7 +85,7 @@ class Transaction(ABC):
         self, config: Any, filter: Any = None, before: Any = None, limit: int | None = None
     ) -> list[Address]:
         """The addresses of the checkpoints that the saver would list, newest first."""
-        where, params = self.where(config, filter, before)
+        where, params = self.saver.where(config, filter, before)  # type: ignore[attr-defined]
         found = self.rows(
             f"SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints {where} "
             f"ORDER BY checkpoint_id DESC {'' if limit is None else f'LIMIT {int(limit)}'}",
@@ -167,7 +149,7 @@ class Transaction(ABC):
             where = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
             self.run(f"DELETE FROM {table} WHERE {where}", *addresses)
 
-    def drop_blobs(self, thread_id: str, *, ours: bool) -> None:  # noqa: B027
+    def drop_blobs(self, thread_id: str, *, ours: bool) -> None:
         """Delete the values of one format, where the saver keeps them apart from checkpoints."""
 
 
@@ -221,7 +203,11 @@ class Workers:
 
 def refuse_on_loop(loop: Any) -> None:
     """Waiting for an async saver's loop from inside it would hang for ever."""
-    if asyncio._get_running_loop() is loop:
+    try:
+        running = asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    if running is loop:
         raise asyncio.InvalidStateError(
             "This checkpointer wraps an async saver: in its event loop, use the async methods, "
             "such as `await graph.ainvoke(...)` or `await checkpointer.apurge(...)`."

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, nullcontext
+from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg import AsyncConnection, Connection
 from psycopg.pq import TransactionStatus
-from psycopg.rows import dict_row
 
 from lg_context.checkpoint.backends import postgres_schema as schema
 from lg_context.checkpoint.backends.base import (
@@ -21,52 +19,12 @@ from lg_context.checkpoint.backends.base import (
     refuse_on_loop,
 )
 from lg_context.checkpoint.codec.references import CHANNEL
+from lg_context.storage.postgres import Cursor, Send, asend, send, transaction
+from lg_context.upstream.postgres_saver import BoundSaver
 
 TABLES = "lg_context_items, checkpoints, checkpoint_blobs, checkpoint_writes"
 UNLIMITED_POOL_WORKERS = 32
 """A NullConnectionPool has no size, and Postgres takes 100 connections by default."""
-
-Statements = list[tuple[str, Any, bool | None]]
-Send = Callable[[Statements], list[Any]]
-
-
-class Cursor:
-    """Holds statements back until a result is needed, and then sends them in one round trip."""
-
-    def __init__(self, send: Send) -> None:
-        self.send = send
-        self.queue: Statements = []
-        self.prepare: bool | None = None
-
-    def execute(self, sql: str, params: Any = None) -> "Cursor":
-        # In a pipeline, psycopg loses a statement prepared just after ALTER TABLE or ROLLBACK.
-        self.queue.append((sql, params or None, self.prepare if params else False))
-        return self
-
-    def executemany(self, sql: str, rows: Sequence[Any]) -> None:
-        for params in rows:
-            self.execute(sql, params)
-
-    def fetchall(self) -> list[Any]:
-        queue, self.queue = self.queue, []
-        return self.send(queue)
-
-    def fetchone(self) -> Any:
-        return next(iter(self), None)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.fetchall())
-
-
-class BoundSaver(PostgresSaver):
-    # Set-up is one transaction, so that workers can start at once.
-    MIGRATIONS = [sql.replace(" CONCURRENTLY", "") for sql in PostgresSaver.MIGRATIONS]  # noqa: RUF012
-
-    def __init__(self, cursor: Cursor) -> None:
-        self.bound, self.pipe = cursor, None
-
-    def _cursor(self, *, pipeline: bool = False) -> Any:
-        return nullcontext(self.bound)
 
 
 class PostgresTransaction(Transaction):
@@ -78,21 +36,18 @@ class PostgresTransaction(Transaction):
         self.cursor, self.write, self.saver = cursor, write, BoundSaver(cursor)
         self.has_tables = has_tables
 
-    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
-        if not self.has_tables and "FROM lg_context_" in sql:
+    def rows(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
+        if not self.has_tables and "FROM lg_context_" in statement:
             return []  # A stock database, read by someone who may not add our tables to it.
-        return [tuple(row.values()) for row in self.cursor.execute(sql.replace("?", "%s"), params)]
+        return self.cursor.rows(statement, params)
 
-    def run(self, sql: str, *params: Sequence[Any]) -> None:
-        self.cursor.executemany(sql.replace("?", "%s"), params)
-
-    def where(self, config: Any, filter: Any, before: Any) -> tuple[str, Sequence[Any]]:
-        return self.saver._search_where(config, filter, before)
+    def run(self, statement: str, *params: Sequence[Any]) -> None:
+        self.cursor.run(statement, *params)
 
     def state(self, thread_id: str) -> str | None:
         if not self.write:
             return super().state(thread_id)
-        self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 1))", [thread_id])
+        self.cursor.lock("hashtextextended(?, 1)", thread_id)
         own = "SELECT state FROM lg_context_threads WHERE thread_id = ?"
         # The search path can change at any time, and must not pair the tables of two tenants.
         found = self.rows(f"SELECT ({own}) AS state, {schema.ARE_TOGETHER} AS ok", [thread_id])
@@ -145,16 +100,8 @@ class Postgres(Database):
                     "The checkpointer's Postgres connection is inside another transaction. "
                     "Give it a connection or a pool of its own, with autocommit=True."
                 )
-            # A writer must see all that was committed before it got the thread's lock.
-            level = "READ COMMITTED" if write else "REPEATABLE READ"
-            begin = "BEGIN" if conn.autocommit else "SET TRANSACTION"
-            cursor = Cursor(send).execute(f"{begin} ISOLATION LEVEL {level}")
-            try:
+            with transaction(conn, send, write=write) as cursor:
                 yield PostgresTransaction(cursor, write, self.has_tables)
-                cursor.execute("COMMIT").fetchall()
-            finally:
-                if not conn.closed and conn.info.transaction_status != TransactionStatus.IDLE:
-                    send([("ROLLBACK", None, False)])
 
     def rebuild(self) -> None:
         with self.connect() as (conn, send):
@@ -200,24 +147,3 @@ class AsyncPostgres(Postgres):
             yield conn, lambda statements: self.wait(asend(conn, statements))
         finally:
             self.wait(stack.aclose())
-
-
-def needs_pipeline(conn: Any, statements: Statements) -> bool:
-    return len(statements) > 1 or bool(conn.pgconn.pipeline_status)
-
-
-def send(conn: Any, statements: Statements) -> list[Any]:
-    """Execute the statements, and return the rows of the last."""
-    with conn.pipeline() if needs_pipeline(conn, statements) else nullcontext():
-        for sql, params, prepare in statements:
-            cursor = conn.cursor(binary=True, row_factory=dict_row)
-            cursor.execute(sql, params, prepare=prepare)
-    return cursor.fetchall() if cursor.pgresult.ntuples else []
-
-
-async def asend(conn: Any, statements: Statements) -> list[Any]:
-    async with conn.pipeline() if needs_pipeline(conn, statements) else nullcontext():
-        for sql, params, prepare in statements:
-            cursor = conn.cursor(binary=True, row_factory=dict_row)
-            await cursor.execute(sql, params, prepare=prepare)
-    return await cursor.fetchall() if cursor.pgresult.ntuples else []

@@ -81,7 +81,7 @@ def create(tx: Any, migrations: int, *, asked: bool) -> bool:
         return found.ours is not None
     if is_whole:
         return True
-    tx.run("SELECT pg_advisory_xact_lock(?)", [SETUP_LOCK])
+    tx.cursor.lock("?", SETUP_LOCK)
     tx.run("SELECT set_config('search_path', ?, true)", [home])
     # Another worker may have done all this while we waited for the lock.
     within = _look(tx)

@@ -1,23 +1,17 @@
-"""SQLite.
-
-Deleting or resizing a row makes SQLite move its neighbours and leave stale copies of them, even
-with `secure_delete`. So bodies have a table of their own, which is only appended to, and are
-overwritten in place with as many zeros.
-"""
+"""SQLite. Items' bodies have a table of their own, for the reason that `storage.sqlite` gives."""
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.checkpoint.sqlite.utils import search_where
 
 from lg_context.checkpoint.backends.base import Database, T, Transaction, Workers, refuse_on_loop
+from lg_context.storage import sqlite
+from lg_context.upstream import sqlite_saver
 
 QUICK_REWRITE_BYTES = 16_000_000
 """A file of up to this size is rewritten in about a tenth of a second."""
@@ -43,15 +37,7 @@ COMMIT;
 """
 
 
-class BoundSaver(SqliteSaver):
-    def __init__(self, conn: sqlite3.Connection, has_task_path: bool) -> None:
-        self.conn, self._has_task_path = conn, has_task_path
-
-    def cursor(self, transaction: bool = True) -> Any:
-        return closing(self.conn.cursor())
-
-
-class SqliteTransaction(Transaction):
+class SqliteTransaction(sqlite.SqliteSql, Transaction):
     WRITES, BLOB = "writes", "value"
     BODY = "(SELECT data FROM lg_context_bodies WHERE id = body)"
     RUN_ID = "json_extract(CAST(metadata AS TEXT), '$.run_id')"
@@ -61,24 +47,12 @@ class SqliteTransaction(Transaction):
     def __init__(self, conn: sqlite3.Connection, saver: Any) -> None:
         self.conn, self.saver = conn, saver
 
-    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
-        return self.conn.execute(sql, params).fetchall()
-
-    def run(self, sql: str, *params: Sequence[Any]) -> None:
-        self.conn.executemany(sql, params)
-
-    def where(self, config: Any, filter: Any, before: Any) -> tuple[str, Sequence[Any]]:
-        return search_where(config, filter, before)
-
     def keep(self, body: bytes) -> Any:
         return self.conn.execute("INSERT INTO lg_context_bodies VALUES (NULL, ?)", [body]).lastrowid
 
     def wipe(self, where: str, params: Sequence[Any]) -> None:
-        self.run(
-            "UPDATE lg_context_bodies SET data = zeroblob(length(data)) "
-            f"WHERE id IN (SELECT body FROM lg_context_items WHERE {where})",
-            params,
-        )
+        bodies = f"id IN (SELECT body FROM lg_context_items WHERE {where})"
+        sqlite.zero(self, "lg_context_bodies", "data", bodies, params)
 
 
 class Sqlite(Database):
@@ -86,7 +60,6 @@ class Sqlite(Database):
 
     def __init__(self, conn: sqlite3.Connection, lock: Any) -> None:
         self.conn, self.lock = conn, lock
-        self.has_task_path = True
         self.worker = Workers(1)
 
     def setup(self, *, asked: bool) -> None:
@@ -95,10 +68,9 @@ class Sqlite(Database):
 
     def create_tables(self) -> None:
         with self.lock:
-            saver = SqliteSaver(self.conn)
-            # Of processes that switch a new file to WAL at once, some fail without waiting.
-            persist(saver.setup, 5)
-            self.has_task_path = saver._has_task_path
+            self.stock = SqliteSaver(self.conn)
+            # Of processes that switch a new file to a write-ahead log, some fail without waiting.
+            sqlite.retry_while_locked(self.stock.setup, sqlite.PATIENCE)
             if self.conn.execute("PRAGMA table_info(lg_context_tasks)").fetchall():
                 return
             try:
@@ -107,34 +79,24 @@ class Sqlite(Database):
                 self.conn.rollback()
                 if error.sqlite_errorcode != sqlite3.SQLITE_READONLY:
                     raise
+                # Empty tables of our own let a read-only stock file be read with the same SQL.
                 self.conn.executescript(SCHEMA.format(db="temp", lock=""))
-
-    def bind(self) -> Transaction:
-        return SqliteTransaction(self.conn, BoundSaver(self.conn, self.has_task_path))
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Transaction]:
         with self.lock:
             self.conn.commit()
-            if write:
-                # Also clears the copy that is left when a table outgrows its first page.
-                self.conn.execute("PRAGMA secure_delete = ON")
-            try:
-                self.conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            except sqlite3.OperationalError:
-                # SQLite tries less often the longer it waits, so busy writers can starve one.
-                with self.impatient() as usual:
-                    patience = REWRITE_SECONDS if self.is_being_rewritten() else 3 * usual
-                    persist(lambda: self.conn.execute("BEGIN IMMEDIATE"), patience)
+            sqlite.begin(self.conn, write=write, extra_wait=self.seconds_of_rewrite)
             with self.conn:
-                yield self.bind()
+                yield SqliteTransaction(self.conn, sqlite_saver.BoundSaver(self.stock))
 
     def is_large(self) -> bool:
         return bool(self.conn.execute(SqliteTransaction.SIZE).fetchone()[0] > QUICK_REWRITE_BYTES)
 
-    def is_being_rewritten(self) -> bool:
+    def seconds_of_rewrite(self) -> float:
+        """How much longer a writer should wait, because a large file may be being rewritten."""
         due = "SELECT 1 FROM lg_context_tasks WHERE kind = 'rebuild' LIMIT 1"
-        return self.is_large() and bool(self.conn.execute(due).fetchall())
+        return REWRITE_SECONDS if self.is_large() and self.conn.execute(due).fetchall() else 0
 
     def for_slow_rewrite(self) -> Callable[[], AbstractContextManager[Database]] | None:
         with self.lock:
@@ -146,19 +108,11 @@ class Sqlite(Database):
         @contextmanager
         def reopened() -> Iterator[Database]:
             with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=rw", uri=True)) as conn:
-                yield Sqlite(conn, nullcontext())
+                twin = Sqlite(conn, nullcontext())
+                twin.setup(asked=False)
+                yield twin
 
         return reopened
-
-    @contextmanager
-    def impatient(self) -> Iterator[float]:
-        """Wait only briefly for locks. Gives the seconds that the connection usually waits."""
-        usual = self.conn.execute("PRAGMA busy_timeout").fetchone()[0]
-        self.conn.execute("PRAGMA busy_timeout = 10")
-        try:
-            yield usual / 1000
-        finally:
-            self.conn.execute(f"PRAGMA busy_timeout = {usual}")
 
     def rebuild(self) -> None:
         with self.transaction(write=True) as tx:
@@ -168,13 +122,7 @@ class Sqlite(Database):
             self.conn.execute("VACUUM")
 
     def truncate(self, patience: float) -> None:
-        def attempt() -> None:
-            with self.lock, self.impatient():
-                busy = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            if busy:
-                raise sqlite3.OperationalError("database is locked by another connection")
-
-        persist(attempt, patience)
+        sqlite.truncate_log(self.conn, self.lock, patience)
 
     async def acall(self, work: Callable[[], T]) -> T:
         return await self.worker.start(work)
@@ -192,19 +140,6 @@ class AsyncSqlite(Sqlite):
 
     async def acall(self, work: Callable[[], T]) -> T:
         async with self.owner.lock:
-            if self.owner.conn._connection is None and self.owner.conn._running:
-                await self.owner.conn
-            self.conn = self.owner.conn._conn
-            return await self.owner.conn._execute(copy_context().run, work)  # type: ignore[no-any-return]
-
-
-def persist(attempt: Callable[[], object], patience: float) -> None:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            attempt()
-            return
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() >= deadline:
-                raise
-        time.sleep(0.002)
+            self.conn = await sqlite_saver.plain_connection(self.owner.conn)
+            result: T = await sqlite_saver.run_on_its_thread(self.owner.conn, work)
+            return result

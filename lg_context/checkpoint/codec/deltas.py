@@ -1,8 +1,9 @@
 """The snapshots and writes from which LangGraph rebuilds a DeltaChannel."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
@@ -19,7 +20,7 @@ READS = 32
 
 def history(
     thread: Thread, at: Address, channels: Sequence[str], run: Run | None
-) -> dict[str, DeltaChannelHistory]:
+) -> dict[str, Any]:
     target = thread.get(at.ns, at.id)
     manifest = target and fmt.manifest_of(target)
     if target is None or manifest is None:
@@ -34,7 +35,7 @@ def history(
             break
     histories = {}
     for channel in channels:
-        reader, found = Reader(thread, "none"), DeltaChannelHistory(writes=[])
+        reader, found = Reader(thread, "none"), dict[str, Any](writes=[])
         held = manifest.deltas.get(channel, [])
         reader.deltas, reader.replayed, refs = [held], set(), list[Ref]()
         if channel in seeds:

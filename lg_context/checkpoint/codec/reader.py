@@ -4,28 +4,20 @@ from typing import Any, Literal, cast
 
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from lg_context.checkpoint.codec import derived, objects, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import (
-    NULL_TASK_ID,
-    Manifest,
-    Ref,
-    Runs,
-    Written,
-    damaged,
-)
+from lg_context.checkpoint.codec.references import Manifest, Ref, Runs, Written, damaged
 from lg_context.checkpoint.erasure.replacement import inserted
 from lg_context.checkpoint.items import DERIVED, PACKED, REMOVAL, TEMPLATES, VALUE, Item
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.calls import call_ids
 from lg_context.provenance import STAND_IN
-from lg_context.upstream.channels import is_internal
+from lg_context.upstream import beta
+from lg_context.upstream.channels import COMMAND_TASK, PENDING_SENDS, is_internal
 from lg_context.values import clone
 
-SENDS = "__pending_sends__"
 StandIns = Literal["last", "all", "none"]
 
 
@@ -50,13 +42,13 @@ class Reader:
         self.thread.load([head for ref in refs if (head := fmt.head_of(ref))])
         self.deltas, values = list(manifest.deltas.values()), {}
         for channel, ref in manifest.values.items():
-            is_snapshot = isinstance(self.thread.template(ref), _DeltaSnapshot)
+            is_snapshot = beta.is_snapshot(self.thread.template(ref))
             is_one_message = isinstance(ref, list) and ref[0] == "one"
             own = self.updates if is_snapshot else "last" if is_one_message else stand_ins
             values[channel] = self.decode(ref, own)
         checkpoint = clone(manifest.checkpoint) | {"channel_values": values}
-        if SENDS in values:
-            checkpoint["pending_sends"] = values.pop(SENDS)
+        if PENDING_SENDS in values:
+            checkpoint["pending_sends"] = values.pop(PENDING_SENDS)
         return cast(Checkpoint, checkpoint)
 
     def write(self, value: Any, channel: str = "") -> Any:
@@ -152,13 +144,13 @@ def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> Checkpoint
     for channel, runs in manifest.deltas.items() if manifest and resumes else ():
         for last in thread.load(fmt.expand(runs[-2:])[-1:]):
             if last.shape is not None and not leaves(saved, last, thread):
-                writes.append((NULL_TASK_ID, channel, [reader.stand_in(last)]))
+                writes.append((COMMAND_TASK, channel, [reader.stand_in(last)]))
     writes += [(task, c, reader.write(value, c)) for task, c, value in saved.pending_writes or ()]
     return saved._replace(checkpoint=checkpoint, pending_writes=writes)
 
 
 def leaves(saved: CheckpointTuple, item: Item, thread: Thread) -> bool:
     """Whether a `Command(update=...)` on this checkpoint has already removed the item."""
-    refs = [ref for task, _, ref in fmt.refs_of(saved) if task == NULL_TASK_ID]
+    refs = [ref for task, _, ref in fmt.refs_of(saved) if task == COMMAND_TASK]
     written = thread.load(fmt.expand(*fmt.holes_in(refs)))
     return any(other.kind == REMOVAL and other.key == item.key for other in written)

@@ -20,7 +20,6 @@ TAG = f"{FAMILY}{VERSION}"
 # A stock saver quotes the tag in its "Unknown serialization type" error.
 CHECKPOINT_TAG = f"{TAG} (open with PurgingCheckpointer)"
 CHANNEL = "__lg_context__"
-NULL_TASK_ID = "00000000-0000-0000-0000-000000000000"  # Writes from Command(update=...).
 MAX_ITEMS = 2_000_000
 
 # Items are numbered in interleaved lanes, so that other items do not break a chat's run.

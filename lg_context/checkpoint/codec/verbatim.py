@@ -12,22 +12,20 @@ from typing import Any
 import ormsgpack
 from langchain_core import messages as stock
 from langchain_core.messages import BaseMessage
-from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
 from lg_context.checkpoint.codec.messages import CLASSES
 from lg_context.messages.fields import is_message
+from lg_context.upstream import beta, serializer
 from lg_context.values import Label
 
 NO_TEXT = {"uuid", "datetime", "zoneinfo"}
-WITH_FIELDS = (jsonplus.EXT_CONSTRUCTOR_KW_ARGS, jsonplus.EXT_PYDANTIC_V1, jsonplus.EXT_PYDANTIC_V2)
+WITH_FIELDS = (serializer.KEYWORDS, serializer.PYDANTIC_V1, serializer.PYDANTIC_V2)
 WRAPPERS = ("builtins", "collections", "decimal", "ipaddress", "pydantic")
 """An object of one argument is an `Enum`'s member, unless it is from one of these modules."""
-SAFE = JsonPlusSerializer(allowed_msgpack_modules=None)
 
 
 class Opaque(SimpleNamespace):
@@ -53,7 +51,7 @@ class Sealed:
 @lru_cache(maxsize=1024)
 def opaque_class(code: int, header: tuple[Any, ...], has_fields: bool) -> type[Opaque]:
     module, name = header[:2]
-    is_member = code == jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG and not module.startswith(WRAPPERS)
+    is_member = code == serializer.ONE_ARGUMENT and not module.startswith(WRAPPERS)
     fields = {"_code": code, "_header": header, "_has_fields": has_fields, "__module__": module}
     return type(name, (Opaque, Label) if is_member else (Opaque,), fields)
 
@@ -66,7 +64,7 @@ def message_class(module: str, name: str, type_: str) -> type[BaseMessage]:
 
 class Verbatim:
     def __init__(self, serde: SerializerProtocol) -> None:
-        self.serde = serde
+        self.serde, self.hooks = serde, serializer.hooks()
         # Stock checkpoints repeat each message many times.
         self.message = lru_cache(maxsize=20_000)(self.revive)
 
@@ -82,7 +80,7 @@ class Verbatim:
         return self.unpack(data[1]) if data[0] == "msgpack" else self.serde.loads_typed(data)
 
     def pack(self, obj: Any) -> bytes:
-        return ormsgpack.packb(obj, default=self.extend, option=jsonplus._option)
+        return ormsgpack.packb(obj, default=self.extend, option=self.hooks.options)
 
     def unpack(self, data: bytes) -> Any:
         return ormsgpack.unpackb(data, ext_hook=self.hook, option=ormsgpack.OPT_NON_STR_KEYS)
@@ -92,11 +90,11 @@ class Verbatim:
         return self.message(code, data) if is_stock_message else self.revive(code, data)
 
     def revive(self, code: int, data: bytes) -> Any:
-        if code == jsonplus.EXT_DELTA_SNAPSHOT:
-            return _DeltaSnapshot(self.unpack(data))
-        if code == jsonplus.EXT_TRANSCRIPT_REF:
-            return SAFE._unpack_ext_hook(code, data)
-        if code > jsonplus.EXT_PYDANTIC_V2:
+        if code == serializer.DELTA_SNAPSHOT:
+            return beta.snapshot(self.unpack(data))
+        if code == serializer.TRANSCRIPT:
+            return self.hooks.unpack(code, data)
+        if code > serializer.PYDANTIC_V2:
             return Sealed(code, data)
         module, name, payload, *rest = self.unpack(data)
         if module in NO_TEXT:
@@ -131,17 +129,17 @@ class Verbatim:
         if isinstance(obj, BaseMessage):
             cls, fields = type(obj), {**vars(obj), **(obj.model_extra or {})}
             packed = self.pack([cls.__module__, cls.__name__, fields, "model_validate_json"])
-            return ormsgpack.Ext(jsonplus.EXT_PYDANTIC_V2, packed)
+            return ormsgpack.Ext(serializer.PYDANTIC_V2, packed)
         if type(obj) is deque:
             packed = self.pack(["collections", "deque", list(obj)])
-            return ormsgpack.Ext(jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, packed)
-        if isinstance(obj, _DeltaSnapshot):
-            return ormsgpack.Ext(jsonplus.EXT_DELTA_SNAPSHOT, self.pack(obj.value))
+            return ormsgpack.Ext(serializer.ONE_ARGUMENT, packed)
+        if beta.is_snapshot(obj):
+            return ormsgpack.Ext(serializer.DELTA_SNAPSHOT, self.pack(obj.value))
         if isinstance(obj, Send):
             args = [obj.node, obj.arg, *([] if obj.timeout is None else [obj.timeout])]
             packed = self.pack(["langgraph.types", "Send", args])
-            return ormsgpack.Ext(jsonplus.EXT_CONSTRUCTOR_POS_ARGS, packed)
-        return jsonplus._msgpack_default(obj)
+            return ormsgpack.Ext(serializer.ARGUMENTS, packed)
+        return self.hooks.pack(obj)
 
 
 def verbatim(serde: SerializerProtocol) -> SerializerProtocol:

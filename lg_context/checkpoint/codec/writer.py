@@ -6,7 +6,6 @@ from operator import ne
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 from lg_context.checkpoint.codec import derived, objects, templates
 from lg_context.checkpoint.codec import messages as msg
@@ -37,18 +36,11 @@ from lg_context.messages.fields import is_message, is_pair, role
 from lg_context.messages.kinds import replaced_ids
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.provenance import Derived, is_derived
+from lg_context.upstream.beta import refuse_unknown
 from lg_context.upstream.channels import PREVIOUS, START, is_internal
 from lg_context.values import ATOMS, check_depth, equal, parts, with_parts
 
 NOTHING = Listing([], [], [], True)
-
-
-def refuse_transcript(value: Any) -> None:
-    if isinstance(value, _TranscriptRef | _TranscriptWrite):
-        raise TypeError(
-            "PurgingCheckpointer cannot erase from a TranscriptChannel. Use add_messages or a "
-            "DeltaChannel: each message is still stored only once."
-        )
 
 
 class HoldsObjectError(Exception):
@@ -77,7 +69,7 @@ class Writer:
             return value
         if type(value) is list and not value:
             return ["list", [[]]]
-        refuse_transcript(value)
+        refuse_unknown(value)
         if unchanged and self.just_read and self.is_whole_list(before, value):
             return before
         head = fmt.head_of(before)

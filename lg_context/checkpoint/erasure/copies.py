@@ -15,14 +15,15 @@ from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec import templates
-from lg_context.checkpoint.codec.references import NULL_TASK_ID, Manifest, Ref
+from lg_context.checkpoint.codec.references import Manifest, Ref
 from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, Item, remember
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages import fields
+from lg_context.messages.calls import calls as tool_calls
 from lg_context.messages.calls import is_call
 from lg_context.messages.matching import PLACEHOLDER
-from lg_context.upstream.channels import PREVIOUS, RESUME, START, is_internal
-from lg_context.values import equal, parts, walk, with_parts
+from lg_context.upstream.channels import COMMAND_TASK, PREVIOUS, RESUME, START, is_internal
+from lg_context.values import equal, map_parts, parts, walk, with_parts
 
 # No message's key has a tab in it, so these cannot be mistaken for one.
 STEP, ORIGIN, CALL = "\tstep:", "\torigin:", "\tcall:"
@@ -39,7 +40,7 @@ def may_hold_copies(channel: str, *, watched: bool) -> bool:
 
 
 def has_text(value: Any) -> bool:
-    return isinstance(value, str) or any(map(has_text, parts(value).values()))
+    return any(isinstance(part, str) for part in walk(value, keys=False))
 
 
 def is_steps_own(channel: str, template: Any, watched: Collection[str]) -> bool:
@@ -145,7 +146,7 @@ def _find_sources(
         for source in thread.with_keys([STEP + id_ for id_ in made["steps"]]):
             place = source.shape or {}
             # `Command(resume=...)` is stored with the outermost graph.
-            is_command = (place["channel"], place["task"]) == (RESUME, NULL_TASK_ID)
+            is_command = (place["channel"], place["task"]) == (RESUME, COMMAND_TASK)
             if source.key != STEP + step and not is_command:
                 continue
             for item in _linked(thread, [source], spare):
@@ -171,26 +172,22 @@ def without_source(written_to: str, channel: str, traces: Collection[int]) -> Ca
     def blank(value: Any) -> Any:
         if isinstance(value, str | list) and value and hash(str(value)) in traces:
             return PLACEHOLDER
-        return with_parts(value, _changed(parts(value), blank))
+        return map_parts(value, blank)
 
     def blank_input(value: Any) -> Any:
         if isinstance(value, str | list | tuple):  # The whole input is the one channel's.
             return blank(value)
         name = "messages" if channel == PREVIOUS else channel
-        return with_parts(value, _changed({name: parts(value).get(name)}, blank))
+        old = parts(value).get(name)
+        return value if (new := blank(old)) is old else with_parts(value, {name: new})
 
     if written_to == START:
         return blank_input
     return blank if written_to in (channel, RESUME) else lambda value: value
 
 
-def _changed(inner: Mapping[Any, Any], change: Callable[[Any], Any]) -> dict[Any, Any]:
-    return {key: new for key, part in inner.items() if (new := change(part)) is not part}
-
-
-def _calls(message: Any) -> list[Any]:
-    calls = fields.field(message, "tool_calls")
-    return list(filter(is_call, calls)) if isinstance(calls, list) else []
+def _calls(message: Item) -> list[Any]:
+    return list(filter(is_call, tool_calls(message.value)))
 
 
 def _repeats(copy: Mapping[str, Any], calls: Iterable[Any]) -> bool:
@@ -204,7 +201,7 @@ def _repeats(copy: Mapping[str, Any], calls: Iterable[Any]) -> bool:
 def _find_calls(
     thread: Thread, messages: Collection[Item], spare: Collection[int], found: Copies
 ) -> None:
-    calls = [call for item in messages for call in _calls(item.value)]
+    calls = [call for item in messages for call in _calls(item)]
     keys = {call_key(c) for call in calls for c in (call, {"name": call["name"]})}
     erased = set(map(thread.identity, messages))
     for each in thread.with_keys(keys):
@@ -232,7 +229,7 @@ def _callers(thread: Thread, at: Address, call: Any) -> list[Item]:
     """
 
     def making(items: list[Item]) -> list[Item]:
-        return [item for item in items if item.shape is None and _repeats(call, _calls(item.value))]
+        return [item for item in items if item.shape is None and _repeats(call, _calls(item))]
 
     saved = thread.get(at.ns, at.id)
     holes = [runs for held in thread.held_at(at.ns, at.id).values() for runs in held]
@@ -250,7 +247,7 @@ def _without_calls(value: Any, is_erased: Callable[[Any], bool]) -> Any:
         ]
         emptied = {**value, "args": {}, **dict.fromkeys(prose, PLACEHOLDER)}
         return value if equal(emptied, value) else emptied
-    changes = _changed(parts(value), lambda part: _without_calls(part, is_erased))
     if isinstance(value, Send) and any(map(is_erased, walk(value))):
-        changes["node"] = "__erased__"  # LangGraph skips a Send to a node that it does not have.
-    return with_parts(value, changes)
+        # LangGraph skips a Send to a node that it does not have, so the tool cannot run.
+        value = with_parts(value, {"node": "__erased__"})
+    return map_parts(value, lambda part: _without_calls(part, is_erased))

@@ -4,7 +4,6 @@ and that the checkpoint holds nowhere."""
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
@@ -16,11 +15,11 @@ from lg_context.checkpoint.erasure import destroy, replacement
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
 from lg_context.upstream.channels import (
-    OVERWRITE,
     PREVIOUS,
     START,
     has_own_memory,
     is_internal,
+    is_overwrite,
     is_within,
 )
 from lg_context.values import parts
@@ -40,13 +39,6 @@ class Change:
     """Whether the step's author read the thread after an erasure."""
 
 
-def is_overwrite(value: Any) -> bool:
-    fields = parts(value)
-    return OVERWRITE in fields or (
-        isinstance(type_ := fields.get("type"), str) and type_ == OVERWRITE
-    )
-
-
 def removes(thread: Thread, ref: Ref) -> bool:
     return any(item.kind == REMOVAL for item in thread.load(fmt.expand(*fmt.holes_of(ref))))
 
@@ -54,7 +46,7 @@ def removes(thread: Thread, ref: Ref) -> bool:
 def empties(thread: Thread, ref: Ref) -> bool:
     """Whether a write first clears its channel."""
     keys = (item.key for item in thread.load(fmt.expand(*fmt.holes_of(ref))))
-    return is_overwrite(thread.template(ref)) or REMOVE_ALL_MESSAGES in keys
+    return is_overwrite(parts(thread.template(ref))) or REMOVE_ALL_MESSAGES in keys
 
 
 def touched(thread: Thread, writes: Iterable[Ref]) -> list[Runs]:
@@ -76,7 +68,7 @@ def apply(
     start = replacement.as_read(thread, thread.messages_in(held), has_seen)
     items = {slot(item): item for item in start}
     for ref in writes:
-        if is_overwrite(thread.template(ref)):
+        if is_overwrite(parts(thread.template(ref))):
             items = {}
         leaving = set()
         for item in thread.load(fmt.expand(*fmt.holes_of(ref))):

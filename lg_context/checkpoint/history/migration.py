@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from lg_context.checkpoint.backends.base import Address, Write
 from lg_context.checkpoint.codec import messages as msg
@@ -23,8 +22,9 @@ from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.recording import delta_channels, encode, watch
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import field, is_message, is_pair, role
-from lg_context.upstream.channels import DELTAS, PREVIOUS, is_internal
-from lg_context.values import equal, walk
+from lg_context.upstream.beta import is_snapshot
+from lg_context.upstream.channels import DELTAS, PREVIOUS, is_internal, is_overwrite
+from lg_context.values import equal, parts, walk
 
 
 def convert(thread: Thread, options: Options) -> int:
@@ -182,7 +182,7 @@ def writes_may_erase(
 def has_removal(value: Any) -> bool:
     values = value if isinstance(value, list) else [value]
     is_removal = (is_message(v) and role(v) == "remove" for v in values)
-    return removal.is_overwrite(value) or any(is_removal)
+    return is_overwrite(parts(value)) or any(is_removal)
 
 
 def put_may_erase(
@@ -203,9 +203,7 @@ def put_may_erase(
     for channel in (*options.watched(thread), PREVIOUS):
         before = parent.checkpoint["channel_values"].get(channel)
         after = checkpoint["channel_values"].get(channel)
-        if isinstance(after, _DeltaSnapshot) or loses(
-            before, after, edits=options.erase_superseded
-        ):
+        if is_snapshot(after) or loses(before, after, edits=options.erase_superseded):
             return True
     deltas = delta_channels(checkpoint, metadata)
     return any(

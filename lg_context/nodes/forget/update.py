@@ -6,7 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messages
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
@@ -15,6 +15,8 @@ from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.nodes.base import Update
 from lg_context.provenance import OURS, erased, is_derived
+from lg_context.upstream.beta import is_delta_channel
+from lg_context.values import map_parts
 from lg_context.window.plan import CHANNEL
 
 NOTHING_ERASED = (
@@ -69,10 +71,13 @@ def of_messages(before: list[Any], after: list[Any], notice: str, channel: Any) 
     return [*(RemoveMessage(old.id) if new is None else new for old, new in changed), *notices]
 
 
+def has_reducer(channel: Any) -> bool:
+    return isinstance(channel, BinaryOperatorAggregate) or is_delta_channel(channel)
+
+
 def replacing(channel: Any, value: Any) -> Any:
-    return (
-        Overwrite(value) if isinstance(channel, BinaryOperatorAggregate | DeltaChannel) else value
-    )
+    """The write that makes `value` all that the channel holds."""
+    return Overwrite(value) if has_reducer(channel) else value
 
 
 def of_other_channels(
@@ -81,9 +86,7 @@ def of_other_channels(
     """The writes that redact these parts of the state, whose messages with `ids` have changed."""
     redact, update = Redactor(texts), Update()
     for name, value in state.items():
-        is_stored = isinstance(
-            channels.get(name), LastValue | BinaryOperatorAggregate | DeltaChannel
-        )
+        is_stored = isinstance(channels.get(name), LastValue) or has_reducer(channels.get(name))
         if name == CHANNEL and value:
             cleaned = without_records(value, ids, redact)
             if patch := {key: part for key, part in cleaned.items() if part != value[key]}:
@@ -97,8 +100,4 @@ def without_records(value: Any, ids: set[Any], redact: Callable[[Any], Any]) -> 
     if is_derived(value):
         clean = ids.isdisjoint(value["sources"]) and redact(value["text"]) is value["text"]
         return value if clean else erased(value)
-    if isinstance(value, dict):
-        return {key: without_records(part, ids, redact) for key, part in value.items()}
-    if isinstance(value, list):
-        return [without_records(part, ids, redact) for part in value]
-    return value
+    return map_parts(value, lambda part: without_records(part, ids, redact))

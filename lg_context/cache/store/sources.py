@@ -4,16 +4,17 @@ import time
 from collections.abc import Collection, Iterator
 
 from lg_context.cache.digests import digest
-from lg_context.cache.tables import Sql, batches, column, marks
+from lg_context.cache.store.tables import Query, column
+from lg_context.storage.sql import batches
 
 LONGEST_TURN = 24 * 3600
 
 
-def add(sql: Sql, thread: bytes, ids: list[str]) -> tuple[int, int, bytes]:
+def add(sql: Query, thread: bytes, ids: list[str]) -> tuple[int, int, bytes]:
     """List a thread's messages once each. An entry is made from all up to its `last_source`."""
     latest = "SELECT source_count, source_digest FROM @entries WHERE thread = ? ORDER BY id DESC"
     known = next((n for n, seen in sql(f"{latest} LIMIT 1", thread) if seen == digest(ids[:n])), 0)
-    for batch in batches(ids[known:]):
+    for _, batch in batches(ids[known:]):
         pairs = ",".join(["(?,?)"] * len(batch))
         values = (value for message in batch for value in (thread, digest(message)))
         sql(
@@ -23,20 +24,20 @@ def add(sql: Sql, thread: bytes, ids: list[str]) -> tuple[int, int, bytes]:
     return last, len(ids), digest(ids)
 
 
-def rows(sql: Sql, thread: bytes, message_ids: Collection[str]) -> Iterator[int]:
-    for batch in batches([digest(message) for message in message_ids]):
-        query = f"SELECT id FROM @sources WHERE thread = ? AND message IN ({marks(batch)})"
+def rows(sql: Query, thread: bytes, message_ids: Collection[str]) -> Iterator[int]:
+    for marks, batch in batches([digest(message) for message in message_ids]):
+        query = f"SELECT id FROM @sources WHERE thread = ? AND message IN ({marks})"
         yield from column(sql(query, thread, *batch))
 
 
-def note_erasure(sql: Sql, thread: bytes) -> None:
+def note_erasure(sql: Query, thread: bytes) -> None:
     """A turn that is running now has read the erased text, and must not store its reply."""
     now = time.time()
     sql("DELETE FROM @erasures WHERE time < ? OR thread = ?", now - LONGEST_TURN, thread)
     sql("INSERT INTO @erasures VALUES (?, ?)", thread, now)
 
 
-def stale(sql: Sql, thread: bytes | None, read_at: float) -> bool:
+def stale(sql: Query, thread: bytes | None, read_at: float) -> bool:
     """Whether something may have been erased from the thread since it was read."""
     since = "SELECT 1 FROM @erasures WHERE thread = ? AND time >= ?"
     return time.time() - read_at > LONGEST_TURN or bool(sql(since, thread, read_at))

@@ -2,7 +2,6 @@
 
 import json
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -12,6 +11,7 @@ from langchain_core.messages import AIMessage
 from pydantic_core import to_jsonable_python
 
 from lg_context.messages.matching import Matcher
+from lg_context.values import strings
 
 _HEADER = struct.Struct("<II")
 
@@ -89,16 +89,8 @@ class Entry:
 
     def holds(self, text: str) -> bool:
         """Inside a longer word too, since an entry that is dropped needlessly is only a miss."""
-        found = map(Matcher([text]).find, [self.answer, *_strings(self.fields)])
+        found = map(Matcher([text]).find, [self.answer, *strings(self.fields, keys=False)])
         return any(spans or inside for spans, inside in found)
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
+from lg_context.upstream.models import client_name, configurable, identifying_params
+
 _COMMON = """
     model model_name model_id base_url temperature top_p top_k seed stop max_tokens num_predict
     format response_format reasoning reasoning_effort thinking model_kwargs extra_body
@@ -20,7 +22,7 @@ _TRANSPORT = ("timeout", "retries", "stream", "client", "proxy", "api_key", "pro
 def describe(model: Any, config: RunnableConfig) -> Any:
     """The model and its settings, as this run's config resolves them."""
     if isinstance(model, BaseChatModel):
-        return [model._llm_type, _settings(model)]
+        return [client_name(model), _settings(model)]
     if isinstance(model, RunnableBindingBase):
         inner = describe(model.bound, merge_configs(model.config, config))
         return [inner, model.kwargs] if model.kwargs else inner
@@ -32,11 +34,11 @@ def describe(model: Any, config: RunnableConfig) -> Any:
         return describe(*model.prepare(config))
     if isinstance(model, BasePromptTemplate):
         return repr(model)
-    if "_queued_declarative_operations" in vars(model):  # A configurable `init_chat_model`.
-        chosen = model._default_config | model._model_params(config)
-        named = model._configurable_fields != "any"
-        known = {name: value for name, value in chosen.items() if named or _is_setting(name)}
-        return [model._default_config, known, model._queued_declarative_operations]
+    if found := configurable(model, config):
+        # With `configurable_fields="any"`, every key of the config counts as chosen, as ids do.
+        chosen = (found.defaults | found.chosen).items()
+        known = {name: v for name, v in chosen if not found.takes_any_field or _is_setting(name)}
+        return [found.defaults, known, found.operations]
     raise TypeError(
         f"The cache cannot tell which model and settings a {type(model).__name__} stands for. "
         "Give it the chat model that your model node calls."
@@ -60,6 +62,6 @@ def _settings(model: BaseChatModel) -> dict[str, Any]:
     }
     return {
         name: value
-        for name, value in (fields | dict(model._identifying_params)).items()
+        for name, value in (fields | dict(identifying_params(model))).items()
         if value is not None and not any(word in name for word in _TRANSPORT)
     }

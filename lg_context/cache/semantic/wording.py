@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise, product, takewhile
 from operator import eq
 
-from lg_context.cache.lexicon import (
+from lg_context.cache.semantic.lexicon import (
     FILLERS,
     NAME,
     NEGATIONS,
@@ -21,9 +21,9 @@ from lg_context.cache.lexicon import (
     is_cjk,
     is_number,
     opposite,
-    stem_of,
     tokens,
 )
+from lg_context.search import terms
 
 _SHORT = 12
 """Up to this many words, a word that matters still moves a question's vector."""
@@ -48,13 +48,13 @@ class Wording:
     def of(cls, text: str) -> "Wording":
         written = tokens(text)
         words = [word for word in written if word not in FILLERS]
-        stems = tuple(map(stem_of, words))
+        stems = tuple(terms.stems(words))
         return cls(
             stems,
             frozenset(stems),
             fillers=FILLERS.intersection(written),
             literals=(*filter(is_number, words), *QUOTED.findall(text)),
-            names=frozenset(stem_of(name.casefold()) for name in NAME.findall(text)) & set(stems),
+            names=frozenset(terms.stems([n.casefold() for n in NAME.findall(text)])) & set(stems),
             negations=sum(word in NEGATIONS for word in words),
         )
 

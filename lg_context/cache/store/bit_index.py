@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from lg_context.cache.records import Entry
-from lg_context.cache.space import Vectors, unpack
+from lg_context.cache.entries import Entry
+from lg_context.vectors import Vectors, unpack
 
 WORDS = 8
 

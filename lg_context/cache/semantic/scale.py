@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-Vectors = NDArray[np.float32]
+from lg_context.vectors import Vectors, unit, unpack
 
 PROBES = [
     "What time does the museum open on Sundays?",
@@ -26,20 +25,6 @@ SAMPLE = 128
 _REPEAT = 0.15
 _BOILERPLATE = 3
 """What about this many different answers of the sample have in common starts to count less."""
-
-
-def unit(vectors: Sequence[float] | Sequence[Sequence[float]] | Vectors) -> Vectors:
-    array = np.asarray(vectors, dtype=np.float32)
-    lengths = np.linalg.norm(array, axis=-1, keepdims=True)
-    return array / np.maximum(lengths, np.float32(1e-9))  # type: ignore[no-any-return]
-
-
-def pack(vectors: Vectors) -> bytes:
-    return vectors.astype("<f2").tobytes()
-
-
-def unpack(packed: Sequence[bytes]) -> Vectors:
-    return np.frombuffer(b"".join(packed), "<f2").reshape(len(packed), -1).astype(np.float32)
 
 
 class Scale:

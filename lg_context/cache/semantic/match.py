@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lg_context.cache.records import Entry
-from lg_context.cache.space import Scale, Vectors, unpack
-from lg_context.cache.wording import Claims, Wording
+from lg_context.cache.entries import Entry
+from lg_context.cache.semantic.scale import Scale
+from lg_context.cache.semantic.wording import Claims, Wording
+from lg_context.vectors import Vectors, unpack
 
 NEIGHBOURS = 32
 

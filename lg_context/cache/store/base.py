@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from lg_context.cache import sources
 from lg_context.cache.digests import digest
-from lg_context.cache.records import Entry, Hit, Key, Origin, Place
-from lg_context.cache.tables import BATCH, JOINED, Sql, batches, column, marks
+from lg_context.cache.entries import Entry, Hit, Key, Origin, Place
+from lg_context.cache.store import sources
+from lg_context.cache.store.tables import JOINED, Query, column
+from lg_context.storage.sql import BATCH, batches, placeholders
 
 CANDIDATES = 128
 """How many entries a search returns. A shelf with no more than this needs no index."""
@@ -26,23 +27,23 @@ class Store(ABC):
         self.max_entries = max_entries
 
     @abstractmethod
-    def session(self, *, exclusive: bool = False) -> AbstractContextManager[Sql]:
+    def session(self, *, exclusive: bool = False) -> AbstractContextManager[Query]:
         """A connection. An exclusive one is a transaction, and there is one at a time."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def _search(self, sql: Sql, place: Place) -> list[Entry]:
+    def _search(self, sql: Query, place: Place) -> list[Entry]:
         """Live entries of a large shelf, among which are the nearest."""
 
     @abstractmethod
-    def _release(self, sql: Sql, bodies: list[int]) -> None: ...
+    def _release(self, sql: Query, bodies: list[int]) -> None: ...
 
-    def _keep(self, sql: Sql, body: bytes) -> int:
+    def _keep(self, sql: Query, body: bytes) -> int:
         return int(sql("INSERT INTO @bodies (body) VALUES (?) RETURNING id", body)[0][0])
 
-    def _index(self, sql: Sql, entry: int, place: Place) -> None:  # noqa: B027
+    def _index(self, sql: Query, entry: int, place: Place) -> None:  # noqa: B027
         """Make a new entry searchable, where searches do not find it by themselves."""
 
     def _scrub(self, entries: list[int]) -> None:  # noqa: B027
@@ -52,7 +53,7 @@ class Store(ABC):
     def cutoff(self) -> float:
         return 0.0 if self.ttl is None else time.time() - self.ttl
 
-    def _live(self, sql: Sql, where: str, *parameters: Any) -> list[Entry]:
+    def _live(self, sql: Query, where: str, *parameters: Any) -> list[Entry]:
         # The sum keeps the planner from choosing the index on `created`.
         query = f"SELECT e.id, b.body FROM {JOINED} WHERE e.created + 0 > ? AND {where}"
         return [Entry(*row) for row in sql(query, self.cutoff, *parameters)]
@@ -127,7 +128,7 @@ class Store(ABC):
                 self._index(sql, entry, place)
             return int(entry)
 
-    def _make_room(self, sql: Sql, key: Key) -> None:
+    def _make_room(self, sql: Query, key: Key) -> None:
         expired = "SELECT id FROM @entries WHERE created <= ? ORDER BY created LIMIT ?"
         same = "SELECT id FROM @entries WHERE key = ?"
         self._drop(sql, column(sql(expired, self.cutoff, BATCH) + sql(same, key.exact)))
@@ -135,9 +136,9 @@ class Store(ABC):
         if (excess := count + 1 - self.max_entries) > 0:
             self._drop(sql, column(sql("SELECT id FROM @entries ORDER BY worth LIMIT ?", excess)))
 
-    def _drop(self, sql: Sql, entries: list[int]) -> None:
-        for batch in batches(entries):
-            drop = f"DELETE FROM @entries WHERE id IN ({marks(batch)}) RETURNING body, thread"
+    def _drop(self, sql: Query, entries: list[int]) -> None:
+        for marks, batch in batches(entries):
+            drop = f"DELETE FROM @entries WHERE id IN ({marks}) RETURNING body, thread"
             rows = sql(drop, *batch)
             self._release(sql, column(rows))
             _add(sql, "entries", -len(rows))
@@ -145,17 +146,15 @@ class Store(ABC):
                 if not sql("SELECT 1 FROM @entries WHERE thread = ? LIMIT 1", thread):
                     sql("DELETE FROM @sources WHERE thread = ?", thread)
 
-    def _holding(self, sql: Sql, text: str, entries: list[int]) -> list[int]:
+    def _holding(self, sql: Query, text: str, entries: list[int]) -> list[int]:
         return [
             row[0]
-            for batch in batches(entries)
-            for row in sql(
-                f"SELECT e.id, b.body FROM {JOINED} WHERE e.id IN ({marks(batch)})", *batch
-            )
+            for marks, batch in batches(entries)
+            for row in sql(f"SELECT e.id, b.body FROM {JOINED} WHERE e.id IN ({marks})", *batch)
             if Entry(*row).holds(text)
         ]
 
-    def _remove(self, choose: Callable[[Sql], list[int]]) -> int:
+    def _remove(self, choose: Callable[[Query], list[int]]) -> int:
         with self.session(exclusive=True) as sql:
             entries = choose(sql)
             self._drop(sql, entries)
@@ -166,9 +165,9 @@ class Store(ABC):
     def invalidate(self, entry: int | None, owners: Sequence[bytes], text: str | None) -> int:
         """Remove the entries that meet every condition given."""
 
-        def choose(sql: Sql) -> list[int]:
+        def choose(sql: Query) -> list[int]:
             where = "1 = 1" if entry is None else f"id = {entry:d}"
-            where += f" AND owner IN ({marks(owners)})" if owners else ""
+            where += f" AND owner IN ({placeholders(owners)})" if owners else ""
             entries = column(sql(f"SELECT id FROM @entries WHERE {where}", *owners))
             return entries if text is None else self._holding(sql, text, entries)
 
@@ -179,7 +178,7 @@ class Store(ABC):
     ) -> int:
         thread = digest(thread_id)
 
-        def choose(sql: Sql) -> list[int]:
+        def choose(sql: Query) -> list[int]:
             made = dict(sql("SELECT id, last_source FROM @entries WHERE thread = ?", thread))
             reached = [0] if message_ids is None and text is None else []
             if made:
@@ -197,5 +196,5 @@ class Store(ABC):
             return len(choose(sql))
 
 
-def _add(sql: Sql, counter: str, amount: int) -> None:
+def _add(sql: Query, counter: str, amount: int) -> None:
     sql("UPDATE @meta SET value = value + ? WHERE name = ?", amount, counter)

@@ -4,16 +4,20 @@ import re
 import struct
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from threading import Lock
 from typing import Any
 from urllib.parse import unquote
 
-from lg_context.cache.records import Entry, Place
-from lg_context.cache.store import Store
-from lg_context.cache.tables import PREFIX, SCHEMA, Sql, create, marks
-from lg_context.extras import require
+import psycopg
+from psycopg_pool import ConnectionPool
+
+from lg_context.cache.entries import Entry, Place
+from lg_context.cache.store.base import Store
+from lg_context.cache.store.tables import SCHEMA, Query, create
+from lg_context.storage.postgres import Cursor, send, transaction
+from lg_context.storage.sql import placeholders
 
 _SCHEMA = SCHEMA.format(serial="BIGSERIAL PRIMARY KEY", blob="BYTEA") + (
     # Or ANALYZE would copy bodies into pg_statistic.
@@ -31,15 +35,13 @@ CREATE INDEX ON {table} (shelf)
 _HNSW = "CREATE INDEX {table}_hnsw ON {table} USING hnsw (vector halfvec_ip_ops)"
 _HNSW_DIMENSIONS = 4000
 _NEAREST = 40
-_LOCK = "SELECT pg_advisory_xact_lock(hashtext('lg_context_cache'))"
 _WAIT = 5
+"""Seconds to wait for a connection or the lock. After that the turn goes on without the cache."""
 
 
 class PostgresStore(Store):
     def __init__(self, url: str, ttl: float | None, max_entries: int) -> None:
         super().__init__(ttl, max_entries)
-        self._psycopg = require("psycopg", "postgres")
-        self._pools = require("psycopg_pool", "postgres")
         self._url = url
         self.location = without_password(url)
         self._pool: Any = None
@@ -47,33 +49,30 @@ class PostgresStore(Store):
         self._tables: set[str] = set()
 
     @contextmanager
-    def session(self, *, exclusive: bool = False) -> Iterator[Sql]:
-        with (
-            (self._pool or self._open()).connection() as connection,
-            connection.transaction() if exclusive else nullcontext(),
-        ):
-            if exclusive:
-                connection.execute(f"SET LOCAL lock_timeout = '{_WAIT}s'; {_LOCK}")
-            yield partial(_sql, connection)
+    def session(self, *, exclusive: bool = False) -> Iterator[Query]:
+        with (self._pool or self._open()).connection() as conn, _session(conn, exclusive) as sql:
+            yield sql
 
     def _open(self) -> Any:
         # Nothing is prepared: the best plan for a search depends on the size of its shelf.
-        options = {"autocommit": True, "connect_timeout": _WAIT, "prepare_threshold": None}
-        options["tcp_user_timeout"] = 2000 * _WAIT
+        options: dict[str, Any] = {
+            "autocommit": True,
+            "connect_timeout": _WAIT,
+            "prepare_threshold": None,
+        }
+        options["tcp_user_timeout"] = 2 * _WAIT * 1000  # In milliseconds.
         # Not through the pool, which would wait and retry, and hide why it cannot connect.
-        with self._psycopg.connect(self._url, **options) as connection, connection.transaction():
-            connection.execute(_LOCK)
-            create(partial(_sql, connection), _SCHEMA)
+        with psycopg.connect(self._url, **options) as conn, _session(conn, exclusive=True) as sql:
+            create(sql, _SCHEMA)
         with self._lock:
             if self._pool is None:
-                pool = self._pools.ConnectionPool
-                self._pool = pool(
+                self._pool = ConnectionPool(
                     self._url,
                     kwargs=options,
                     min_size=1,
                     max_size=10,
                     timeout=_WAIT,
-                    check=pool.check_connection,
+                    check=ConnectionPool.check_connection,
                     open=True,
                 )
                 weakref.finalize(self, self._pool.close, 0)
@@ -85,10 +84,10 @@ class PostgresStore(Store):
                 self._pool.close()
             self._pool = None
 
-    def _release(self, sql: Sql, bodies: list[int]) -> None:
-        sql(f"DELETE FROM @bodies WHERE id IN ({marks(bodies)})", *bodies)
+    def _release(self, sql: Query, bodies: list[int]) -> None:
+        sql(f"DELETE FROM @bodies WHERE id IN ({placeholders(bodies)})", *bodies)
 
-    def _index(self, sql: Sql, entry: int, place: Place) -> None:
+    def _index(self, sql: Query, entry: int, place: Place) -> None:
         table, dimensions = _table(place), len(place.vector) // 2
         if table not in self._tables:
             if sql(f"SELECT to_regclass('{table}')")[0][0]:
@@ -99,7 +98,7 @@ class PostgresStore(Store):
                     sql(statement.format(table=table, dimensions=dimensions))
         sql(f"INSERT INTO {table} VALUES (?, ?, ?::halfvec)", entry, place.shelf, _text(place))
 
-    def _search(self, sql: Sql, place: Place) -> list[Entry]:
+    def _search(self, sql: Query, place: Place) -> list[Entry]:
         nearest = (
             f"SELECT entry FROM {_table(place)} WHERE shelf = ? ORDER BY vector <#> ?::halfvec"
         )
@@ -109,10 +108,15 @@ class PostgresStore(Store):
         return self._live(sql, where, place.shelf, _text(place))
 
 
-def _sql(connection: Any, statement: str, /, *parameters: Any) -> list[Any]:
-    statement = statement.replace("@", PREFIX).replace("?", "%s")
-    cursor = connection.execute(statement, parameters or None, binary=bool(parameters))
-    return cursor.fetchall() if cursor.rownumber is not None else []
+@contextmanager
+def _session(conn: Any, exclusive: bool) -> Iterator[Query]:
+    if not exclusive:
+        yield Query(Cursor(partial(send, conn)))
+        return
+    with transaction(conn, partial(send, conn), write=True) as cursor:
+        cursor.run(f"SET LOCAL lock_timeout = '{_WAIT}s'", ())
+        cursor.lock("hashtext(?)", "lg_context_cache")
+        yield Query(cursor)
 
 
 def _table(place: Place) -> str:

@@ -3,12 +3,12 @@
 Text and vectors stand in `bodies` alone. Other tables name threads, messages and users by digest.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
+
+from lg_context.storage.sql import Sql
 
 VERSION = 1
 COUNTERS = ("entries", "exact_hits", "semantic_hits", "verified_hits", "misses")
-BATCH = 500
 
 # `@` stands for the tables' common prefix.
 SCHEMA = """
@@ -33,21 +33,17 @@ PREFIX = "lg_context_cache_"
 JOINED = "@entries e JOIN @bodies b ON b.id = e.body"
 
 
-class Sql(Protocol):
-    """Runs a statement with `?` parameters, and returns its rows."""
+class Query:
+    """Runs a statement on the cache's tables, and returns its rows."""
 
-    def __call__(self, statement: str, /, *parameters: Any) -> list[Any]: ...
+    def __init__(self, sql: Sql) -> None:
+        self.sql = sql
 
-
-def marks(values: Collection[Any]) -> str:
-    return ",".join("?" * len(values))
-
-
-def batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (values[start : start + BATCH] for start in range(0, len(values), BATCH))
+    def __call__(self, statement: str, /, *params: Any) -> list[Any]:
+        return self.sql.rows(statement.replace("@", PREFIX), params)
 
 
-def create(sql: Sql, schema: str) -> None:
+def create(sql: Query, schema: str) -> None:
     """Make the tables, or check that those that exist are in our format."""
     sql("CREATE TABLE IF NOT EXISTS @meta (name TEXT PRIMARY KEY, value BIGINT NOT NULL)")
     found = sql("SELECT value FROM @meta WHERE name = 'version'")

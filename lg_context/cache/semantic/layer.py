@@ -12,11 +12,12 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from lg_context.cache.digests import digest
-from lg_context.cache.match import Neighbourhood
-from lg_context.cache.records import Entry, Hit, Key, Place
-from lg_context.cache.space import PROBES, SAMPLE, Scale, Vectors, pack, unit, unpack
-from lg_context.cache.store import Store
+from lg_context.cache.entries import Entry, Hit, Key, Place
+from lg_context.cache.semantic.match import Neighbourhood
+from lg_context.cache.semantic.scale import PROBES, SAMPLE, Scale
+from lg_context.cache.store.base import Store
 from lg_context.flow import Flow, blocking, call
+from lg_context.vectors import Vectors, pack, unit, unpack
 
 MAX_QUESTION = 1_000
 """Characters. Embedding models cut longer texts short, or blur what differs between them."""
@@ -56,7 +57,7 @@ class SemanticLayer:
         """Embed the question, if it is one that this layer takes."""
         if not isinstance(question, str) or not question.strip() or len(question) > MAX_QUESTION:
             return None
-        vector = _checked((yield call(self._embeddings, "embed_query", question)))
+        vector = unit((yield call(self._embeddings, "embed_query", question)))
         if self._space is None or self._space.probes.shape[1] != len(vector):
             self._space, self._scale = (yield from self._identify(len(vector))), None
         return Place(self._space.id, digest(key.context, self._space.id), pack(vector))
@@ -66,7 +67,7 @@ class SemanticLayer:
         if len(answer) > MAX_ANSWER:
             return b""
         embedded = yield call(self._embeddings, "embed_documents", [answer[:_EMBEDDED_ANSWER]])
-        return pack(np.concatenate([unpack([place.vector]), _checked(embedded)]))
+        return pack(np.concatenate([unpack([place.vector]), unit(embedded)]))
 
     def match(self, place: Place, question: str, config: RunnableConfig) -> Flow[Hit | None]:
         found, doubtful = yield blocking(self._decide, place, question)
@@ -107,7 +108,7 @@ class SemanticLayer:
         if name:
             kept = yield blocking(self._store.probes, digest(name, dimensions))
         if kept is None:
-            probes = _checked((yield call(self._embeddings, "embed_documents", list(PROBES))))
+            probes = unit((yield call(self._embeddings, "embed_documents", list(PROBES))))
             # The largest components stay the largest when a server's rounding varies.
             name = name or probes.argmax(axis=1).tolist()
             kept = yield blocking(self._store.probes, digest(name, dimensions), pack(probes))
@@ -123,13 +124,6 @@ class SemanticLayer:
         quiet = merge_configs(config, {"tags": [TAG_NOSTREAM]})
         verdict = yield call(self._verifier, "invoke", prompt, quiet)
         return re.fullmatch(r"\W*yes\W*", verdict.text, re.IGNORECASE) is not None
-
-
-def _checked(vectors: Any) -> Vectors:
-    array = unit(vectors)
-    if not array.size or not np.isfinite(array).all():
-        raise ValueError("The embeddings returned an empty vector, or one that is not finite.")
-    return array
 
 
 def _name(embeddings: Embeddings) -> list[Any]:

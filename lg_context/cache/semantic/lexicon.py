@@ -6,6 +6,8 @@ The lists are English and Chinese. In other languages no word is taken for a fil
 import re
 import unicodedata
 
+from lg_context.search.terms import stems
+
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 TOKEN = re.compile(
     rf"(?:(?<!\w)[-.])?\d+(?:[.,:/-]\d+)*|[{_CJK}]|[^\W\d{_CJK}]+"
@@ -69,16 +71,8 @@ _OPPOSITES = """
 """  # noqa: E501
 
 
-_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$")
-
-
-def stem_of(word: str) -> str:
-    """Enough of a word to recognize it under another ending."""
-    return _ENDING.sub("", word)
-
-
 _POLES = [
-    [frozenset(map(stem_of, side.split())) for side in line.split("|")]
+    [frozenset(stems(side.split())) for side in line.split("|")]
     for line in _OPPOSITES.strip().splitlines()
 ]
 POLAR = frozenset(stem for poles in _POLES for pole in poles for stem in pole)

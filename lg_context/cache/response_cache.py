@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -12,21 +12,21 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_context import provenance
 from lg_context.cache.digests import digest
+from lg_context.cache.entries import CacheEntry, CacheStats, Entry, Hit, Key, Origin, Place
 from lg_context.cache.keys import Keys
-from lg_context.cache.postgres import PostgresStore
-from lg_context.cache.records import CacheEntry, CacheStats, Entry, Hit, Key, Origin, Place
 from lg_context.cache.replies import stable_content, to_store
-from lg_context.cache.scope import NO_USER, Scope, user_of
-from lg_context.cache.sqlite import MEMORY, SqliteStore
-from lg_context.cache.store import Store
+from lg_context.cache.store.base import Store
+from lg_context.cache.store.sqlite import MEMORY, SqliteStore
+from lg_context.cache.users import NO_USER, Scope, user_of
+from lg_context.extras import require
 from lg_context.flow import Flow, blocking
 from lg_context.models import Model, load_model
+from lg_context.storage.sql import POSTGRES_URLS
 
 if TYPE_CHECKING:
-    from lg_context.cache.semantic import SemanticLayer
+    from lg_context.cache.semantic.layer import SemanticLayer
 
 MAX_ENTRY_BYTES = 1_000_000
-_POSTGRES = ("postgres://", "postgresql://")
 
 
 class Miss(NamedTuple):
@@ -69,7 +69,7 @@ class ResponseCache:
     ) -> None:
         path = os.fspath(path)
         ttl = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
-        postgres = path.startswith(_POSTGRES)
+        postgres = path.startswith(POSTGRES_URLS)
         _check(
             postgres or (path and "://" not in path), "path must be a file or a postgresql:// URL"
         )
@@ -87,13 +87,16 @@ class ResponseCache:
         self._shared = shared
         self._scope = scope
         self._keys = Keys(turns)
-        self._store: Store = (PostgresStore if postgres else SqliteStore)(path, ttl, max_entries)
+        kind: Callable[[str, float | None, int], Store] = SqliteStore
+        if postgres:
+            kind = require("lg_context.cache.store.postgres", "postgres").PostgresStore
+        self._store = kind(path, ttl, max_entries)
         self._semantic: SemanticLayer | None = None
         if embeddings is not None:
-            from lg_context.cache import semantic  # It imports numpy.
+            from lg_context.cache.semantic import layer  # It imports numpy.
 
             judge = None if verifier is None else load_model(verifier)
-            self._semantic = semantic.SemanticLayer(self._store, embeddings, threshold, judge)
+            self._semantic = layer.SemanticLayer(self._store, embeddings, threshold, judge)
         provenance.open_holders[self.address] = self
 
     def stats(self) -> CacheStats:
@@ -226,7 +229,7 @@ def _is_count(value: Any) -> bool:
 
 def open_holder(location: str) -> ResponseCache:
     """The cache at a location that a checkpointer recorded, for erasing from another process."""
-    if not location.startswith((*_POSTGRES, MEMORY)) and not os.path.exists(location):
+    if not location.startswith((*POSTGRES_URLS, MEMORY)) and not os.path.exists(location):
         raise FileNotFoundError(
             f"There is no cache at {location}. If it was moved or is on another machine, "
             "erase the thread's entries there with ResponseCache(path).erase(thread_id)."

@@ -1,0 +1,1 @@
+"""Answering a question from an entry that asks the same in other words."""

@@ -1,0 +1,1 @@
+"""Keeping the cache's entries in SQLite or Postgres."""
