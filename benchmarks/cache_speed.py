@@ -9,7 +9,6 @@ import os
 import statistics
 import tempfile
 import time
-import uuid
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -29,6 +28,7 @@ from lg_context.cache.replies import to_store
 from lg_context.cache.store import postgres
 from lg_context.flow import run
 from lg_context.vectors import pack, unit
+from tests.support import scratch_postgres
 
 DIMENSIONS = 384
 ANSWER = "Open the app, choose the card, and follow the steps on the screen. " * 4
@@ -89,16 +89,9 @@ def database(server):
     if server is None:
         with tempfile.TemporaryDirectory() as folder:
             yield str(Path(folder, "cache.sqlite"))
-        return
-    import psycopg
-
-    name = f"benchmark_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        try:
-            yield f"{server.rpartition('/')[0]}/{name}"
-        finally:
-            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    else:
+        with scratch_postgres(server) as url:
+            yield url
 
 
 def gptcache(folder, vectors):

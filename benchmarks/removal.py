@@ -91,7 +91,7 @@ async def large(folder, options):
             given = {"messages": [*[RemoveMessage(name)] * ("removal" in kind), "Next"]}
             times[kind].append(await timed(graph, "invoke", given, thread(name)))
         start = time.perf_counter()
-        ours.checkpointer.store.cleanup.rewriter.join()
+        ours.checkpointer.engine.followup.rewriter.join()
         for kind, each in times.items():
             print(f"{kind}: mean {mean(each):.1f} ms, longest {max(each):.1f} ms")
         print(f"The file was rewritten {time.perf_counter() - start:.1f} s after the last of them")

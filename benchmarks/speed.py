@@ -1,8 +1,9 @@
 """The time of a whole turn through each interface, beside LangChain's agent, with instant models.
 
-    python -m benchmarks.speed [turns | grown | shapes | soak | start] [--postgres URL]
+    python -m benchmarks.speed [turns | grown | cold | shapes | soak | start] [--postgres URL]
 
-Contestants take their turns in alternation, and the figure is the median.
+The figures are means, and in brackets the 99th percentile. Contestants alternate, each in a
+process of its own, so that each pays for collecting its own garbage.
 """
 
 import argparse
@@ -16,10 +17,13 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import AsyncExitStack, closing, contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack, ExitStack, closing
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_openai_messages
@@ -40,6 +44,7 @@ from lg_context import (
     build_agent,
 )
 from lg_context.scripted import ScriptedModel
+from tests.support import scratch_postgres
 
 RNG = random.Random(0)
 SYLLABLES = [
@@ -97,17 +102,7 @@ def nodes(model, limit, saver):
     return builder.add_edge(START, "summarize").compile(checkpointer=PurgingCheckpointer(saver))
 
 
-@contextmanager
-def database(server):
-    import psycopg
-
-    name = f"speed_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        try:
-            yield f"{server.rpartition('/')[0]}/{name}"
-        finally:
-            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+ALL, AMPLE = (langchain, agent, middleware, nodes), 2_000_000
 
 
 async def open_saver(stack, backend, how, server=None):
@@ -122,7 +117,7 @@ async def open_saver(stack, backend, how, server=None):
     from langgraph.checkpoint.postgres import PostgresSaver
     from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 
-    url = stack.enter_context(database(server))
+    url = stack.enter_context(scratch_postgres(server))
     saver = stack.enter_context(PostgresSaver.from_conn_string(url))
     saver.setup()
     if how == "async":
@@ -144,48 +139,82 @@ async def turn(graph, how="sync", earlier=(), thread="1"):
 
 
 def row(label, times):
-    peer, *ours = map(statistics.median, times)
-    cells = " | ".join(f"{ms:.1f} ms ({ms / peer:.2f}×)" for ms in ours)
-    print(f"| {label} | {peer:.1f} ms | {cells} |", flush=True)
+    peer = statistics.mean((times := list(times))[0])
+    cells = [
+        f"{statistics.mean(each):.1f} ({np.percentile(each, 99):.0f})"
+        + (f" **{statistics.mean(each) / peer:.2f}×**" if number else "")
+        for number, each in enumerate(times)
+    ]
+    print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def apart(work, *arguments, rounds=1):
+    """Each contestant's times, from rounds of `work` that they take in alternation."""
+    with ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in ALL]
+        times = [[] for _ in ALL]
+        for _ in range(rounds):
+            for pool, make, taken in zip(pools, ALL, times, strict=True):
+                taken += pool.submit(finish, work, make, *arguments).result()
+        return times
+
+
+def finish(work, *arguments):
+    return asyncio.run(work(*arguments))
+
+
+async def play(make, count, limit, backend, how, server, loaded=True):
+    """Bring a thread to nearly `count` messages, at once or turn by turn, and time its turns."""
+    timed = min(100, max(4, count // 10))
+    async with AsyncExitStack() as stack:
+        graph = make(instant(), limit, await open_saver(stack, backend, how, server))
+        await turn(graph, how, history(count - timed - 6) if loaded else ())
+        for _ in range(2 if loaded else (count - timed) // 2 - 1):
+            await turn(graph, how)
+        return [await turn(graph, how) for _ in range(timed)]
 
 
 async def turns(server):
-    """With a huge budget nothing is compacted; with a small one LangChain deletes history."""
+    """With an ample budget nothing is compacted; with a small one LangChain deletes history."""
     print("| Messages, budget, store | LangChain | build_agent | Middleware | Own graph |")
-    cases = [(n, limit, "SQLite", "sync") for n in (10, 400, 10_000) for limit in (2_000_000, 8000)]
-    for backend in ("SQLite", "memory", *(["Postgres"] if server else [])):
-        hows = ("async", "streaming") if backend == "SQLite" else ("sync", "async")
-        cases += [(400, limit, backend, how) for limit in (2_000_000, 8000) for how in hows]
-    cases = [(*case, 5) for case in cases if case[:2] != (10, 8000)]
-    cases.insert(2, (400, 2_000_000, "SQLite", "sync", 15))
-    for count, limit, backend, how, sentences in cases:
-        async with AsyncExitStack() as stack:
-            graphs = [
-                make(instant(), limit, await open_saver(stack, backend, how, server))
-                for make in (langchain, agent, middleware, nodes)
-            ]
-            times = [[] for _ in graphs]
-            for number in range(10 if count > 1000 else 41):
-                thread = str(number // 4 if count == 10 else 0)  # A short thread must stay short.
-                for graph, taken in zip(graphs, times, strict=True):
-                    if number == 0 or (count == 10 and number % 4 == 0):
-                        await turn(graph, how, history(count - 2, sentences), thread)
-                    else:
-                        taken.append(await turn(graph, how, thread=thread))
-            size, budget = len(" ".join(SENTENCES)) * sentences / len(SENTENCES), f"{limit:,}"
-            row(f"{count:,} of {round(size, -1):,.0f} B, {budget}, {backend} {how}", times)
+    cases = [(10, AMPLE, "SQLite", "sync")]
+    cases += [(n, limit, "SQLite", "sync") for n in (400, 10_000) for limit in (AMPLE, 8000)]
+    others = [("SQLite", "async"), ("SQLite", "streaming"), ("memory", "sync")]
+    for backend, how in others + [("Postgres", "sync"), ("Postgres", "async")] * bool(server):
+        cases += [
+            (n, limit, backend, how) for n, limit in ((400, AMPLE), (400, 8000), (10_000, 8000))
+        ]
+    for count, limit, backend, how in cases:
+        rounds = {10: 50, 400: 6, 10_000: 2 if limit < AMPLE else 1}[count]
+        times = apart(play, count, limit, backend, how, server, rounds=rounds)
+        row(f"{count:,}, {'ample' if limit == AMPLE else '8,000'}, {backend} {how}", times)
 
 
 async def grown(server):
     """As `turns`, on threads that grew turn by turn, whose replies carry our figures."""
-    for limit in (2_000_000, 8000):
-        async with AsyncExitStack() as stack:
-            graphs = [
-                make(instant(), limit, await open_saver(stack, "SQLite", "sync"))
-                for make in (langchain, agent, middleware, nodes)
-            ]
-            times = [[await turn(graph) for graph in graphs] for _ in range(220)]
-            row(f"400, grown, {limit:,}, SQLite sync", zip(*times[180:], strict=True))
+    for count, limit, rounds in ((400, AMPLE, 4), (400, 8000, 4), (4000, 8000, 1)):
+        times = apart(play, count, limit, "SQLite", "sync", None, False, rounds=rounds)
+        row(f"{count:,} grown, {'ample' if limit == AMPLE else '8,000'}, SQLite sync", times)
+
+
+async def visit(make, folder, count, threads):
+    """Take one turn in each thread of a file. The first thread only warms the process up."""
+    path = Path(folder, make.__name__)
+    is_new = not path.exists()
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        graph = make(instant(), 8000, SqliteSaver(connection))
+        earlier = (history(count - 2) if is_new else () for _ in range(threads + 1))
+        return [await turn(graph, earlier=some, thread=str(n)) for n, some in enumerate(earlier)][
+            1:
+        ]
+
+
+async def cold(server):
+    """The first turn of a worker that has not seen the thread."""
+    for count, threads in ((400, 40), (10_000, 4)):
+        with TemporaryDirectory() as folder:
+            apart(visit, folder, count, threads)
+            row(f"{count:,}, 8,000, first turn", apart(visit, folder, count, threads))
 
 
 async def shapes(server):
@@ -222,7 +251,7 @@ async def shapes(server):
                     )
                 saver.conn.execute("PRAGMA synchronous = FULL")
             times = [[await turn(g, thread=f"t{n}") for g in graphs] for n in range(repeats)]
-            row(label, zip(*times, strict=True))
+            row(label, zip(*times[1:], strict=True))
 
 
 async def soak(server):
@@ -238,7 +267,7 @@ async def soak(server):
                     gc.collect()
                     (pages,) = saver.conn.execute("PRAGMA page_count").fetchone()
                     print(
-                        f"{label}, turn {number:,}: {statistics.median(times[-100:]):.1f} ms, "
+                        f"{label}, turn {number:,}: {statistics.mean(times[-100:]):.1f} ms, "
                         f"{psutil.Process().memory_info().rss / 1e6:.0f} MB in memory, "
                         f"{pages * 4096 / 1e6:.1f} MB on disk",
                         flush=True,
@@ -265,7 +294,7 @@ async def start(server):
 
 
 def main():
-    parts = {part.__name__: part for part in (turns, grown, shapes, soak, start)}
+    parts = {part.__name__: part for part in (turns, grown, cold, shapes, soak, start)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts, default="turns")
     parser.add_argument("--postgres", metavar="URL", help="a server on which to create databases")

@@ -1,4 +1,4 @@
-"""Everything assembled, from the same nodes that users compose."""
+"""`build_agent`: the pipeline's nodes, the model and the tools, wired into a graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -96,7 +96,8 @@ def _wire(
         enter(START, editors)
     for node, following in pairwise([*editors, model]):
         builder.add_node(node.get_name(), node)
-        if node.name == "recall":  # It runs on most turns, and seldom leaves anything to trim.
+        # Recall runs on most turns and seldom leaves anything to trim, so Trim may be skipped.
+        if node.name == "recall":
             enter("recall", editors[-1:])
         else:
             builder.add_edge(node.get_name(), following.get_name())
@@ -139,6 +140,8 @@ class Entry(WindowNode):
 
 
 class AfterModel(Node):
+    """As a plain function, this edge would cost an async run a hop to another thread."""
+
     name = "next"
 
     def __init__(self, last: str) -> None:

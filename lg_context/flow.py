@@ -47,7 +47,7 @@ def within(seconds: float, request: Request) -> Request:
             except BaseException as error:
                 future.set_exception(error)
 
-        # A daemon and not a pool's thread, which a hung call would keep alive at exit.
+        # A pool's thread would keep the program from exiting while a call hangs.
         threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
         return future.result(seconds)
 
@@ -56,47 +56,37 @@ def within(seconds: float, request: Request) -> Request:
 
 def off_loop(flow: Flow[T]) -> Flow[T]:
     """The same flow, with its own code between requests treated as blocking."""
-
-    def advance(resume: Callable[[Any], Request], outcome: Any) -> Request | StopIteration:
-        try:
-            return resume(outcome)
-        except StopIteration as stop:
-            return stop
-
-    step = yield blocking(advance, flow.send, None)
-    while not isinstance(step, StopIteration):
+    is_done, step = yield blocking(_advance, flow.send, None)
+    while not is_done:
         resume: Callable[[Any], Request]
         try:
             resume, outcome = flow.send, (yield step)
         except Exception as error:
             resume, outcome = flow.throw, error
-        step = yield blocking(advance, resume, outcome)
-    return step.value  # type: ignore[no-any-return]
+        is_done, step = yield blocking(_advance, resume, outcome)
+    return step  # type: ignore[no-any-return]
+
+
+def _advance(resume: Callable[[Any], Request], outcome: Any) -> tuple[bool, Any]:
+    """Whether the flow has ended, and its result or else its next request."""
+    try:
+        return False, resume(outcome)
+    except StopIteration as stop:
+        return True, stop.value
+
+
+async def arun(flow: Flow[T], *, is_async: bool = True) -> T:
+    resume: Callable[[Any], Request]
+    is_done, step = _advance(flow.send, None)
+    while not is_done:
+        try:
+            resume, outcome = flow.send, await step.ado() if is_async else step.do()
+        except BaseException as error:  # Interrupts and cancellation too, so a flow can clean up.
+            resume, outcome = flow.throw, error
+        is_done, step = _advance(resume, outcome)
+    return step  # type: ignore[no-any-return]
 
 
 def run(flow: Flow[T]) -> T:
-    resume: Callable[[Any], Request] = flow.send
-    outcome: Any = None
-    while True:
-        try:
-            request = resume(outcome)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        try:
-            resume, outcome = flow.send, request.do()
-        except BaseException as error:  # Interrupts too, so that a flow can roll back.
-            resume, outcome = flow.throw, error
-
-
-async def arun(flow: Flow[T]) -> T:
-    resume: Callable[[Any], Request] = flow.send
-    outcome: Any = None
-    while True:
-        try:
-            request = resume(outcome)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        try:
-            resume, outcome = flow.send, await request.ado()
-        except BaseException as error:  # Cancellation too, so that a flow can roll back.
-            resume, outcome = flow.throw, error
+    """With nothing to await, `arun` ends at its first step and so needs no event loop."""
+    return _advance(arun(flow, is_async=False).send, None)[1]  # type: ignore[no-any-return]

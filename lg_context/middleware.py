@@ -30,7 +30,7 @@ from langchain.agents.middleware.types import (  # noqa: E402
 )
 
 UNKNOWN_WINDOW = 24_000
-"""Sizes the pages of our tools, which are made before the agent's model is known."""
+"""The budget by which our tools' pages are sized, when the agent's model is not yet known."""
 
 
 class State(AgentState[Any]):
@@ -85,6 +85,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         check_stateless(request.model)
         if key[:1] != last[:1] and self._size is None:
             budget = Budget(model=request.model, **self._arguments)
+        # Our tools are offered only beside the agent's own, since a plain chat has no use for them.
         ours = set(map(id, self.tools))
         tools = request.tools if any(id(tool) not in ours for tool in request.tools) else []
         budget = budget.carrying(request.system_message, tools)

@@ -1,21 +1,21 @@
 """Which messages a derived text came from: the one place where nodes and checkpointers meet.
 
-Derived text is kept in four kinds of place, and an erasure reaches each:
-
-- In the state, as a `Derived` record at any depth of a channel's dicts and lists.
-- In a message that stands in for others (a `persist=True` summary): see `replaced_by`.
-- In another database, a `Holder`, which a node links to the thread through `Linker`.
-- In this process's memory, by a `Listener`.
+Text that was made from messages can be in four places, and an erasure reaches each. In the state it
+is a `Derived` record. In a `persist=True` summary, the message lists its sources under `REPLACES`.
+In another database, that is a `Holder`, which a node names to the checkpointer's `link`. In this
+process's memory, its owner is a `Listener`.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Any, Protocol, TypedDict, TypeGuard, runtime_checkable
+from typing import Any, Protocol, TypedDict, TypeGuard
 from uuid import uuid4
 from weakref import WeakSet, WeakValueDictionary
 
 REPLACES = "lg_context_replaces"
 OURS = "lg_context"
 """A key of `additional_kwargs` on each message that we wrote. Its value says what kind it is."""
+PLAN = "lg_context"
+"""The channel that holds the plan, and the key of our figures in a reply's metadata."""
 STAND_IN = "erased:"
 """Before an erased message's id, this makes the id of the empty message that holds its place."""
 
@@ -67,15 +67,6 @@ class Holder(Protocol):
 
         With neither, erase all of the thread's entries. Blocks, and raises unless they are gone.
         """
-
-
-@runtime_checkable
-class Linker(Protocol):
-    """A checkpointer that passes a thread's erasures on to the holders linked to it."""
-
-    def link(self, thread_id: str, address: str) -> None: ...
-
-    async def alink(self, thread_id: str, address: str) -> None: ...
 
 
 open_holders: WeakValueDictionary[str, Holder] = WeakValueDictionary()

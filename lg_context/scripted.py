@@ -1,7 +1,7 @@
 """A chat model that follows a script, for running graphs with no key. It is a test double."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -36,9 +36,6 @@ class ScriptedModel(BaseChatModel):
         message = AIMessage(reply) if isinstance(reply, str) else reply.model_copy()
         return ChatResult(generations=[ChatGeneration(message=message)])
 
-    async def _agenerate(self, messages: list[BaseMessage], *_: Any, **kwargs: Any) -> ChatResult:
-        return self._generate(messages, **kwargs)
-
     def _stream(
         self, messages: list[BaseMessage], *args: Any, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
@@ -50,9 +47,3 @@ class ScriptedModel(BaseChatModel):
         content = words[-1] if words else reply.content
         last = AIMessageChunk(content=content, chunk_position="last", **rest)
         yield ChatGenerationChunk(message=last)
-
-    async def _astream(
-        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
-    ) -> AsyncIterator[ChatGenerationChunk]:
-        for chunk in self._stream(messages, **kwargs):
-            yield chunk

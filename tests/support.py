@@ -2,9 +2,12 @@
 
 import asyncio
 import itertools
+import os
 import random
 import uuid
+from contextlib import contextmanager
 
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -19,6 +22,30 @@ _seeds = itertools.count()
 
 def words(count):
     return " ".join(random.Random(next(_seeds)).choices(WORDS, k=count)) + "."
+
+
+@contextmanager
+def scratch_postgres(server, kind="DATABASE"):
+    """The URL of an empty database, or of an empty SCHEMA, which is quicker to make."""
+    import psycopg
+
+    name = f"scratch_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute("SET synchronous_commit = off")
+        admin.execute(f"CREATE {kind} {name}")
+        try:
+            if kind == "SCHEMA":
+                yield f"{server}?options=-csearch_path%3D{name}%20-csynchronous_commit%3Doff"
+            else:
+                yield f"{server.rpartition('/')[0]}/{name}"
+        finally:
+            admin.execute(f"DROP {kind} {name} {'CASCADE' if kind == 'SCHEMA' else 'WITH (FORCE)'}")
+
+
+def postgres_server():
+    if not (server := os.environ.get("LG_CONTEXT_TEST_POSTGRES")):
+        pytest.skip("set LG_CONTEXT_TEST_POSTGRES to a server's URL, as .ci/run does")
+    return server
 
 
 def new_id():

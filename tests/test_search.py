@@ -9,12 +9,17 @@ import pytest
 from lg_context import provenance
 from lg_context.flow import run
 from lg_context.search import index as indexing
+from lg_context.search import scores
 from lg_context.search.index import Index, Texts, index_for
 from lg_context.search.passages import WIDTH, passages
 from lg_context.search.terms import is_courtesy, leans_back, seeks, terms
 from tests.searching import Topics
 
 TEXTS = ["my beagle is Rex", "the trip is in May", "good food"]
+
+
+def memory(index):
+    return sum(scope.memory for scope in index.threads.values())
 
 
 def search(index, texts, query, thread="t", timeout=30):
@@ -93,7 +98,7 @@ def test_each_text_is_read_and_embedded_once():
 def test_the_index_holds_no_text():
     index = Index(Topics())
     search(index, TEXTS, "the pet Rex")
-    seen, waiting = {}, [index._shelves]
+    seen, waiting = {}, [index.threads.values()]
     while waiting:
         if id(item := waiting.pop()) not in seen and not isinstance(item, type):
             seen[id(item)] = item
@@ -108,10 +113,10 @@ def test_an_erasure_drops_that_thread_alone():
     index = Index(embeddings)
     for thread in "ab":
         search(index, TEXTS, "pet", thread)
-    before = index.memory
+    before = memory(index)
     for listener in list(provenance.listeners):
         listener.thread_erased("a")
-    assert index.memory == before / 2
+    assert memory(index) == before / 2
     embeddings.documents.clear()
     search(index, TEXTS, "pet", "b")
     assert not embeddings.documents
@@ -125,7 +130,7 @@ def test_a_thread_erased_during_a_search_is_not_kept():
 
     index = Index(Erasing())
     search(index, TEXTS, "pet")
-    assert (index.memory, len(index._shelves)) == (0, 0)
+    assert index.threads.values() == []
 
 
 def test_memory_is_bounded_over_many_threads_and_many_edits(monkeypatch):
@@ -134,8 +139,8 @@ def test_memory_is_bounded_over_many_threads_and_many_edits(monkeypatch):
     index = Index(None)
     for number in range(1500):
         search(index, [f"note {number}"], "note", str(number) if number < 1000 else "edited")
-        assert index.memory <= 52_000
-    assert sum(len(shelf.texts) for shelf in index._shelves.values()) < 150
+        assert memory(index) <= 52_000
+    assert sum(len(scope.texts) for scope in index.threads.values()) < 150
 
 
 def test_embedding_a_backlog_is_spread_over_searches_latest_first(monkeypatch):
@@ -173,3 +178,16 @@ def test_the_same_embeddings_share_an_index_and_others_do_not():
 def test_numpy_is_not_imported_before_the_first_search():
     code = "import sys, lg_context.search.index; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_extended_corpus_scores_as_a_fresh_one(seed, monkeypatch):
+    monkeypatch.setattr(scores, "UNSORTED", 20)
+    rng, index, texts = random.Random(seed), Index(None), []
+    for _ in range(30):
+        texts += [" ".join(f"w{rng.randrange(25)}" for _ in range(rng.randrange(9))) for _ in "ab"]
+        if rng.random() < 0.2:
+            texts[rng.randrange(len(texts))] = "w1 edited"
+        extended, fresh = (search(each, texts, "w1 w2 w3") for each in (index, Index(None)))
+        assert extended.matches[0].keywords.tolist() == fresh.matches[0].keywords.tolist()
+        assert extended.corpus.owners.tolist() == fresh.corpus.owners.tolist()

@@ -22,7 +22,8 @@ def _plain(value: Any) -> Any:
         return value.model_json_schema()
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    # An address in a repr costs a miss after a restart; leaving it out could cost a wrong hit.
+    # A repr may hold a memory address, which only costs a miss. Ignoring the value could cost a
+    # wrong hit.
     return repr(value)
 
 

@@ -21,7 +21,7 @@ class Key(NamedTuple):
 
     exact: bytes
     context: bytes
-    """Of everything but the question's text."""
+    """The digest of everything but the question's text."""
     user: bytes
 
 
@@ -37,9 +37,9 @@ class Place(NamedTuple):
     """Where an entry stands in the semantic layer."""
 
     space: bytes
-    """The embedding model."""
+    """The digest of the embedding model."""
     shelf: bytes
-    """The entries that may answer each other's questions: one context, in one space."""
+    """The digest of the model and the context. Only entries on one shelf can answer each other."""
     vector: bytes
 
 
@@ -67,7 +67,7 @@ class Entry:
         return _HEADER.pack(len(vectors) // 2, len(data)) + vectors + data
 
     def vector(self, which: int) -> bytes:
-        """The question's (0) or the answer's (1)."""
+        """The question's vector if `which` is 0, and the answer's if it is 1."""
         size, _ = _HEADER.unpack_from(self.body)
         start = _HEADER.size + which * size
         return self.body[start : start + size]
@@ -88,7 +88,8 @@ class Entry:
         return content if isinstance(content, str) else str(AIMessage(content).text)
 
     def holds(self, text: str) -> bool:
-        """Inside a longer word too, since an entry that is dropped needlessly is only a miss."""
+        """A match inside a longer word counts too, since an entry dropped needlessly is only a
+        miss."""
         found = map(Matcher([text]).find, [self.answer, *strings(self.fields, keys=False)])
         return any(spans or inside for spans, inside in found)
 

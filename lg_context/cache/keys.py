@@ -1,9 +1,7 @@
 """A prompt's key. A long thread's history is hashed once, and then extended."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from hashlib import sha256
-from operator import attrgetter
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
@@ -12,38 +10,29 @@ from lg_context import provenance
 from lg_context.cache.digests import digest, encode
 from lg_context.cache.entries import Key
 from lg_context.cache.replies import stable_content, stable_extras
+from lg_context.messages.fields import fingerprint
 from lg_context.messages.kinds import is_request
 from lg_context.recent import Recent
 
-_REMEMBERED_BYTES = 64_000_000
-_WORTH_REMEMBERING = 8
-_common_fields = attrgetter("type", "name", "content", "additional_kwargs")
-
-
-def _fields(message: BaseMessage) -> tuple[Any, ...]:
-    """All that a message's part in the key is made from. Comparing it is cheap."""
-    own = message.__dict__.get
-    calls = own("tool_calls"), own("invalid_tool_calls"), own("tool_call_id")
-    return _common_fields(message), calls, own("status"), own("role")
+_REMEMBERED = 500_000
+"""For how many messages, over all threads, the running hash is kept: about 20 MB."""
 
 
 class History:
     """The running hash of a list of messages."""
 
     def __init__(self) -> None:
-        self.fields: list[tuple[Any, ...]] = []
+        self.fingerprints: list[int] = []
         self.hash = sha256()
-        self.size = 0
         self._calls: dict[str | None, int] = {}
         self._count = 0
 
     def add(self, message: BaseMessage) -> None:
-        data = encode([stable_content(message), self.envelope(message)])
-        self.hash.update(data)
-        self.size += len(data) + 500
+        self.hash.update(encode([stable_content(message), self.envelope(message)]))
 
     def envelope(self, message: BaseMessage) -> list[Any]:
-        """All but the content. Tool calls go by their position, since their ids are random."""
+        """A message's part in the key besides its content. Calls are numbered, as their ids are
+        random."""
         kind = getattr(message, "role", message.type)
         details: list[Any] = []
         if isinstance(message, AIMessage):
@@ -60,7 +49,7 @@ class History:
 class Keys:
     def __init__(self, turns: int | None) -> None:
         self._turns = turns
-        self._histories: Recent[str, History] = Recent(_REMEMBERED_BYTES, attrgetter("size"))
+        self._histories = Recent[str | None, History](_REMEMBERED, lambda h: len(h.fingerprints))
         provenance.listeners.add(self)
 
     def thread_erased(self, thread_id: str) -> None:
@@ -86,16 +75,13 @@ class Keys:
         return [*instructions, *prompt[start:]]
 
     def _history(self, messages: list[BaseMessage], thread_id: str | None) -> bytes:
-        remember = thread_id is not None and len(messages) >= _WORTH_REMEMBERING
-        history = self._histories.take(thread_id or "") if remember else None
+        history, now = self._histories.take(thread_id), list(map(fingerprint, messages))
         # Ids would not do here: a message can be edited under its id.
-        if not history or history.fields != list(map(_fields, messages[: len(history.fields)])):
+        if not history or history.fingerprints != now[: len(history.fingerprints)]:
             history = History()
-        for message in messages[len(history.fields) :]:
+        for message in messages[len(history.fingerprints) :]:
             history.add(message)
-            if remember:
-                history.fields.append(deepcopy(_fields(message)))
-        hashed = history.hash.digest()
-        if remember:
-            self._histories.put(thread_id or "", history)
+        history.fingerprints, hashed = now, history.hash.digest()
+        if now:
+            self._histories.put(thread_id, history)
         return hashed

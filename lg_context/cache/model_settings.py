@@ -34,19 +34,12 @@ def describe(model: Any, config: RunnableConfig) -> Any:
         return describe(*model.prepare(config))
     if isinstance(model, BasePromptTemplate):
         return repr(model)
-    if found := configurable(model, config):
-        # With `configurable_fields="any"`, every key of the config counts as chosen, as ids do.
-        chosen = (found.defaults | found.chosen).items()
-        known = {name: v for name, v in chosen if not found.takes_any_field or _is_setting(name)}
-        return [found.defaults, known, found.operations]
+    if found := configurable(model, config, {*_SETTINGS, "model_provider"}):
+        return found
     raise TypeError(
         f"The cache cannot tell which model and settings a {type(model).__name__} stands for. "
         "Give it the chat model that your model node calls."
     )
-
-
-def _is_setting(name: str) -> bool:
-    return name in _SETTINGS or name == "model_provider"
 
 
 def _settings(model: BaseChatModel) -> dict[str, Any]:

@@ -8,16 +8,17 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from lg_context.cache.entries import Hit
 from lg_context.messages.calls import calls
+from lg_context.messages.fields import Block, native, native_blocks
 from lg_context.messages.reasoning import THINKING
 from lg_context.provenance import OURS
 
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _FINISHED = {"stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token"}
 _KEPT_METADATA = ("model", "model_name", "model_provider", "output_version", *_ENDINGS)
-# Providers bind reasoning to one conversation, and refuse an item id that they see twice.
+# Providers tie reasoning and item ids to one conversation, so a reused reply must have neither.
 _REASONING = set(THINKING)
 _VOLATILE = {"id", "index", "call_id", "tool_use_id", "cache_control", "extras", "signature"}
-# Provider-format copies of `AIMessage.tool_calls`.
+# These keys and block types repeat `AIMessage.tool_calls` in a provider's own form.
 _CALLS = {"tool_calls", "tool_call", "tool_use", "function_call"}
 
 
@@ -26,20 +27,17 @@ def stable_content(message: BaseMessage) -> Any:
     if isinstance(message.content, str):
         return message.content
     generated = isinstance(message, AIMessage)
-    blocks = [
-        _stable_block(
-            {"type": "text", "text": block} if isinstance(block, str) else block, generated
-        )
-        for block in message.content
-    ]
+    given = (native(block) if isinstance(block, str) else block for block in message.content)
+    blocks = [_stable_block(block, generated) for block in given]
     blocks = [block for block in blocks if block.get("type") not in _REASONING | _CALLS]
     if all(block.keys() == {"type", "text"} and block["type"] == "text" for block in blocks):
         return ("" if generated else "\n").join(block["text"] for block in blocks)
     return blocks
 
 
-def _stable_block(block: dict[str, Any], generated: bool) -> dict[str, Any]:
-    # An attachment's id may be all that names it, unless LangChain made the id up.
+def _stable_block(block: Block, generated: bool) -> dict[str, Any]:
+    # An attachment's id may be all that says which file it is, so it stays, unless LangChain
+    # generated it.
     named = block.get("type") != "text" and not str(block.get("id")).startswith("lc_")
     dropped = _VOLATILE if generated else {"cache_control"} if named else {"cache_control", "id"}
     return {key: value for key, value in block.items() if key not in dropped and value != []}
@@ -72,19 +70,13 @@ def _uses_tools(message: BaseMessage) -> bool:
     if not isinstance(message, AIMessage):
         return isinstance(message, ToolMessage)
     # The provider may have run a tool itself, such as a web search.
-    kinds = _kinds(message.content) | _kinds(message.content_blocks)
+    kinds = {str(block.get("type")) for block in (*native_blocks(message), *message.content_blocks)}
     return bool(
         calls(message)
         or any(message.additional_kwargs.get(key) for key in (*_CALLS, "tool_outputs"))
         or message.response_metadata.get("grounding_metadata")
         or any("tool" in kind or kind.endswith("_call") for kind in kinds)
     )
-
-
-def _kinds(content: Any) -> set[str]:
-    if isinstance(content, str):
-        return set()
-    return {block.get("type", "") for block in content if isinstance(block, dict)}
 
 
 def to_store(reply: BaseMessage) -> dict[str, Any]:

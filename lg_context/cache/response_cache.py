@@ -1,4 +1,4 @@
-"""`ResponseCache`: the options, and the way of a lookup through the layers."""
+"""`ResponseCache`: its options, and a lookup by exact key and then by meaning."""
 
 import os
 import time
@@ -26,11 +26,11 @@ from lg_context.storage.sql import POSTGRES_URLS
 if TYPE_CHECKING:
     from lg_context.cache.semantic.layer import SemanticLayer
 
-MAX_ENTRY_BYTES = 1_000_000
+MAX_ENTRY_BYTES = 1_000_000  # No model writes a longer reply, so a larger one holds files.
 
 
 class Miss(NamedTuple):
-    """What a lookup knows that storing the reply will need. It holds no text."""
+    """What a lookup that missed hands on to the storing of the reply. It holds no text."""
 
     key: Key
     time: float
@@ -136,7 +136,7 @@ class ResponseCache:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # For checkpointers: `provenance.Holder`.
+    # These two make the cache a `provenance.Holder`, from which a checkpointer can erase.
 
     @property
     def address(self) -> str:
@@ -150,20 +150,17 @@ class ResponseCache:
         text: str | None = None,
         dry_run: bool = False,
     ) -> int:
-        """Erase and count the thread's entries made from these messages or holding this text.
-
-        With neither, erase all of the thread's entries.
-        """
+        """Erase and count the thread's entries: all, or those of these messages or this text."""
         self._keys.thread_erased(str(thread_id))
         count = self._store.erase(str(thread_id), message_ids, text, dry_run)
         if count and self._semantic:
             self._semantic.forget_scale()
         return count
 
-    # For the nodes.
+    # The rest is for `CacheLookup` and `CacheStore`.
 
     def user(self, config: RunnableConfig) -> bytes:
-        """The digest of those who share this run's entries."""
+        """The digest of the user whose entries this run may read and add to."""
         user = "everyone" if self._shared else user_of(config, self._scope)
         if user is None and self._semantic is not None:
             raise ValueError(NO_USER)

@@ -21,7 +21,7 @@ or, if every answer may go to everyone, as in an FAQ bot:
 
 
 def user_of(config: RunnableConfig, scope: Scope | None) -> tuple[str, str] | None:
-    """The user, and who says so: a caller's `user_id` must not pass for an authenticated one."""
+    """Who named the user, and the name. A caller's `user_id` must not pass for a verified one."""
     configurable = config.get("configurable", {})
     if scope is not None:
         found = {"scope": scope(config)}

@@ -5,45 +5,46 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from langgraph.checkpoint.base.id import uuid6
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_context.checkpoint.backends.base import Address, T
 from lg_context.checkpoint.backends.memory import Memory
 from lg_context.checkpoint.codec.messages import key_for
-from lg_context.checkpoint.erasure import cleanup, loadable, purge
+from lg_context.checkpoint.engine import Engine
+from lg_context.checkpoint.erasure import followup, loadable, purge
 from lg_context.checkpoint.erasure.receipt import Receipt
 from lg_context.checkpoint.history import linking, migration, retention
-from lg_context.checkpoint.store import Store
 from lg_context.checkpoint.thread import Thread
 from lg_context.upstream import graphs
 
 
-class Operations(Store):
+class Operations(Engine):
     def change(self, thread_id: str, work: Callable[[Thread], T], *, dry_run: bool = False) -> T:
-        """Do work that may erase. The caller cleans the files, once for all its threads."""
+        """Do work that may erase. The caller then calls `clean_files`, once for all its threads."""
         if dry_run:
-            return self.rehearse(thread_id, work)
+            return self.preview(thread_id, work)
         with self.open(thread_id, write=True) as thread, self.converted(thread):
             result = work(thread)
-        self.cleanup.holders(thread.tasks, thread.erased)
+        self.followup.erase_from_caches(thread.tasks, thread.erased)
         return result
 
-    def rehearse(self, thread_id: str, work: Callable[[Thread], T], *, links: bool = True) -> T:
-        """Do work that only reads. A thread that must first be converted or linked is copied."""
+    def preview(self, thread_id: str, work: Callable[[Thread], T], *, links: bool = True) -> T:
+        """Do a dry run. A thread that must first be converted or linked is copied to memory."""
         with self.open(thread_id) as thread:
-            if thread.is_converted() and (thread.state.linked or not links):
-                with thread.rewriting():
+            if thread.is_converted() and (thread.row.linked or not links):
+                with thread.verbatim():
                     return work(thread)
             scratch = Memory(InMemorySaver())
             scratch.setup(asked=True)
             with scratch.transaction(write=True) as tx:
-                twin = Thread(tx, thread_id, self.serde)
-                twin.state.holders = thread.state.holders
+                twin = Thread(tx, thread_id, self.serde, self.options)
+                for address in thread.row.holders:
+                    twin.row.add_cache(address)
                 migration.duplicate(thread, twin)
-                migration.convert(twin, self.options)
-                with twin.rewriting():
-                    linking.ensure(twin, self.options)
+                migration.convert(twin)
+                with twin.verbatim():
+                    linking.ensure(twin)
                     return work(twin)
 
     # Erasing
@@ -58,52 +59,52 @@ class Operations(Store):
     ) -> Receipt:
         def preview(thread: Thread) -> tuple[Receipt, list[str]]:
             if text is not None:
-                return purge.plan_redaction(thread, [text]).receipt, thread.state.holders
+                return purge.plan_redaction(thread, [text]).receipt, thread.row.holders
             receipt = purge.purge_messages(thread, ids, drop_summaries=drop_summaries, dry_run=True)
-            return receipt, thread.state.holders
+            return receipt, thread.row.holders
 
         if not self.knows(thread_id):
             receipt = Receipt(thread_id, dry_run, not_found=tuple(ids) or (thread_id,))
             count, missed = 0, []
         elif dry_run:
-            receipt, holders = self.rehearse(thread_id, preview, links=text is None)
+            receipt, holders = self.preview(thread_id, preview, links=text is None)
             named = {*ids, *receipt.message_ids}
-            counts = {a: cleanup.erase_from(a, thread_id, named, text, True) for a in holders}
+            counts = {a: followup.erase_from(a, thread_id, named, text, True) for a in holders}
             count = sum(filter(None, counts.values()))
             missed = [address for address, count in counts.items() if count is None]
         else:
             with self.open(thread_id, write=True) as thread, self.converted(thread):
                 receipt = self.erase(thread, ids, text, drop_summaries)
-                earlier = cleanup.select(thread.tx, [cleanup.HOLDER], thread_id)
-            count, missed = self.cleanup.holders(thread.tasks, thread.erased, text)
-            missed += self.cleanup.holders(earlier)[1]
+                earlier = followup.select(thread.tx, [followup.HOLDER], thread_id)
+            count, missed = self.followup.erase_from_caches(thread.tasks, thread.erased, text)
+            missed += self.followup.erase_from_caches(earlier)[1]
         if not dry_run:
-            self.cleanup.files(rewrite_now=True)
+            self.followup.clean_files(rewrite_now=True)
         unreached = tuple(sorted(set(missed)))
         return replace(receipt, dry_run=dry_run, cache_entries=count, unreached=unreached)
 
     def knows(self, thread_id: str) -> bool:
         """Whether the thread exists, if only in the memory of its first run."""
         with self.open(thread_id) as thread:
-            stored = any(thread.state.counts) or thread.state.holders or thread.tx.exists(thread_id)
+            stored = any(thread.row.counts) or thread.row.holders or thread.tx.exists(thread_id)
         return bool(stored or self.runs.on(thread_id))
 
     def erase(
         self, thread: Thread, ids: Collection[str], text: str | None, drop_summaries: bool
     ) -> Receipt:
         if text is None:
-            with thread.rewriting():
-                linking.ensure(thread, self.options)
+            with thread.verbatim():
+                linking.ensure(thread)
                 receipt = purge.purge_messages(
                     thread, ids, drop_summaries=drop_summaries, dry_run=False
                 )
         else:
-            with thread.rewriting():
+            with thread.verbatim():
                 redaction = purge.plan_redaction(thread, [text])
-            with loadable.checked(thread, redaction, self.state_classes), thread.rewriting():
+            with loadable.checked(thread, redaction, self.state_classes), thread.verbatim():
                 redaction.apply(thread)
             receipt = redaction.receipt
-        thread.state.fence = max(thread.state.fence, str(uuid6()))
+        thread.row.raise_fence(empty_checkpoint()["id"])  # Ids rise with the time.
         for run in self.runs.on(thread.id):
             run.texts.update([] if text is None else [text])
             run.message_ids.update(map(key_for, receipt.not_found))
@@ -111,20 +112,20 @@ class Operations(Store):
 
     def state_classes(self) -> Mapping[type, Collection[str]]:
         def is_ours(checkpointer: Any) -> bool:
-            return getattr(getattr(checkpointer, "store", None), "runs", None) is self.runs
+            return getattr(getattr(checkpointer, "engine", None), "runs", None) is self.runs
 
         return graphs.state_classes(is_ours)
 
     def delete_threads(self, thread_ids: Iterable[str]) -> None:
         for thread_id in thread_ids:
             self.delete_if(thread_id, lambda thread: True)
-        self.cleanup.files()
+        self.followup.clean_files()
 
     def delete_if(self, thread_id: str, condition: Callable[[Thread], bool]) -> None:
         with self.open(thread_id, write=True) as thread:
             if condition(thread):
                 retention.delete_thread(thread)
-        self.cleanup.holders(thread.tasks)
+        self.followup.erase_from_caches(thread.tasks)
 
     def prune(
         self,
@@ -141,15 +142,15 @@ class Operations(Store):
         total = 0
         for thread_id in thread_ids:
             with self.open(thread_id) as thread:
-                count, some, expired = retention.survey(thread, keep_last, cutoff)
+                count, some, expired = retention.ages(thread, keep_last, cutoff)
             if expired:
                 total += count
                 if not dry_run:
-                    self.delete_if(thread_id, lambda t: retention.survey(t, None, cutoff)[2])
+                    self.delete_if(thread_id, lambda t: retention.ages(t, None, cutoff)[2])
             elif some:
                 total += self.change(thread_id, work, dry_run=dry_run)
         if not dry_run:
-            self.cleanup.files()
+            self.followup.clean_files()
         return total
 
     def delete_for_runs(self, run_ids: Collection[str]) -> None:
@@ -159,7 +160,7 @@ class Operations(Store):
                 threads.setdefault(at.thread_id, set()).add(at)
         for thread_id in threads:
             self.change(thread_id, lambda thread: retention.delete_runs(thread, threads[thread.id]))
-        self.cleanup.files()
+        self.followup.clean_files()
 
     # Maintenance
 
@@ -168,41 +169,37 @@ class Operations(Store):
             if target.tx.exists(target_id):
                 raise ValueError(f"Thread {target_id!r} already exists. Copy to a new thread id.")
             target.delete(target.select("1 = 1"))
-            migration.duplicate(Thread(target.tx, source_id, self.serde), target)
+            migration.duplicate(Thread(target.tx, source_id, self.serde, self.options), target)
 
     def convert(self, thread_id: str, erase_removed: bool, dry_run: bool) -> tuple[int, int]:
         """Return how many checkpoints were converted, and how many messages erased."""
 
         def erase(thread: Thread) -> int:
-            return (
-                migration.erase_earlier_removals(thread, self.options, dry_run)
-                if erase_removed
-                else 0
-            )
+            return migration.erase_earlier_removals(thread, dry_run) if erase_removed else 0
 
         if dry_run:
             with self.open(thread_id) as thread:
                 count = 0 if thread.is_converted() else len(thread.tx.find(thread.config))
-            return count, self.rehearse(thread_id, erase) if erase_removed else 0
+            return count, self.preview(thread_id, erase) if erase_removed else 0
         with self.open(thread_id, write=True) as thread:
-            count = 0 if thread.is_converted() else migration.convert(thread, self.options)
-            with thread.rewriting():
+            count = 0 if thread.is_converted() else migration.convert(thread)
+            with thread.verbatim():
                 erased = erase(thread)
-        self.cleanup.holders(thread.tasks, thread.erased)
+        self.followup.erase_from_caches(thread.tasks, thread.erased)
         return count, erased
 
     def export(self, thread_id: str, dry_run: bool) -> int:
         with self.open(thread_id, write=not dry_run) as thread:
-            if not any(thread.state.counts) and not thread.state.converted:
+            if not any(thread.row.counts) and not thread.row.converted:
                 return 0
             if dry_run:
-                return len(thread.tx.find(thread.config)) if thread.state.converted else 0
+                return len(thread.tx.find(thread.config)) if thread.row.converted else 0
             return migration.export(thread)
 
     def describe(self, thread_id: str) -> dict[str, Any]:
         with self.open(thread_id) as thread:
             saved = thread.get("")
-            stored = "lg-context" if thread.state.converted else "stock"
+            stored = "lg-context" if thread.row.converted else "stock"
             return {"updated": saved and retention.written_at(saved).isoformat(), "format": stored}
 
     def size(self) -> int:
@@ -212,14 +209,15 @@ class Operations(Store):
     def vacuum(self) -> None:
         with self.transaction() as tx:
             known = {row[0] for row in tx.rows("SELECT thread_id FROM lg_context_threads")}
-            abandoned = known - tx.threads().keys()  # As by a stock saver's `delete_thread`.
+            # A stock saver's `delete_thread` leaves our rows behind.
+            abandoned = known - tx.threads().keys()
         for thread_id in abandoned:
             self.delete_if(thread_id, retention.is_abandoned)
         with self.transaction(write=True) as tx:
-            for kind in (cleanup.REBUILD, cleanup.TRUNCATE) if tx.has_files else ():
-                cleanup.add(tx, kind)
-        self.cleanup.holders(self.cleanup.pending(cleanup.HOLDER))
+            for kind in (followup.REBUILD, followup.TRUNCATE) if tx.has_files else ():
+                followup.add(tx, kind)
+        self.followup.erase_from_caches(self.followup.pending(followup.HOLDER))
         if self.database.has_files:
-            self.cleanup.files(rewrite_now=True)
+            self.followup.clean_files(rewrite_now=True)
         else:
             self.database.rebuild()

@@ -1,4 +1,4 @@
-"""The public checkpointer: checks its arguments, and runs the store's operations, sync or async."""
+"""`PurgingCheckpointer`: it checks arguments and calls the engine, sync or async."""
 
 import copy
 from collections.abc import (
@@ -33,9 +33,10 @@ from lg_context.checkpoint.backends.memory import Memory
 from lg_context.checkpoint.backends.sqlite import AsyncSqlite, Sqlite
 from lg_context.checkpoint.erasure.receipt import Receipt
 from lg_context.checkpoint.operations import Operations
-from lg_context.checkpoint.options import Options
+from lg_context.checkpoint.thread import Options
 from lg_context.messages.matching import check_text
 from lg_context.upstream.beta import refuse_unknown
+from lg_context.upstream.run_loop import free_calling_loop_on_exit
 
 P = ParamSpec("P")
 
@@ -68,11 +69,11 @@ def database_for(saver: Any) -> Database:
 def operation(
     method: Callable[Concatenate["PurgingCheckpointer", P], T],
 ) -> Callable[Concatenate["PurgingCheckpointer", P], T]:
-    """Run a blocking method where the database allows it."""
+    """Run a blocking method on the thread that the database's connection requires."""
 
     @wraps(method)
     def blocking(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self.store.database.call(partial(method, self, *args, **kwargs))
+        return self.engine.database.call(partial(method, self, *args, **kwargs))
 
     return blocking
 
@@ -85,7 +86,7 @@ def off_loop(
 
     @wraps(method)
     async def waiting(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self.store.database.acall(partial(method, self, *args, **kwargs))
+        return await self.engine.database.acall(partial(method, self, *args, **kwargs))
 
     return waiting
 
@@ -130,12 +131,12 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
             raise ValueError(f"cache_bytes must be a number of bytes, not {cache_bytes!r}.")
         watched = ("messages", *listed("channels", channels))
         options = Options(watched, erase_removed, erase_superseded, keep_last, stock_format)
-        self.store = Operations(database_for(saver), saver, options, cache_bytes)
+        self.engine = Operations(database_for(saver), saver, options, cache_bytes)
 
     @property
     def saver(self) -> BaseCheckpointSaver[Any]:
         """The saver that is wrapped."""
-        return self.store.saver
+        return self.engine.saver
 
     @property
     def serde(self) -> SerializerProtocol:
@@ -173,7 +174,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
             check_text(text)
         elif not ids or not all(ids):
             raise ValueError("message_ids is empty, or holds an empty id.")
-        return self.store.purge(str(thread_id), ids, text, drop_summaries, dry_run)
+        return self.engine.purge(str(thread_id), ids, text, drop_summaries, dry_run)
 
     @operation
     def prune(
@@ -183,9 +184,9 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         ids = listed("thread_ids", thread_ids)
         check_keep_last(keep_last)
         if strategy == "keep_latest":
-            self.store.prune(ids, keep_last, None, dry_run=False)
+            self.engine.prune(ids, keep_last, None, dry_run=False)
         elif strategy in ("delete", "delete_all"):  # The second is LangGraph Server's name.
-            self.store.delete_threads(ids)
+            self.engine.delete_threads(ids)
         else:
             raise ValueError(f'strategy must be "keep_latest" or "delete", not {strategy!r}.')
 
@@ -194,39 +195,43 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         """Delete older checkpoints, and threads that have no newer one. Return how many."""
         if not isinstance(max_age, timedelta) or max_age < timedelta(0):
             raise ValueError(f"max_age must be a timedelta that is not negative, not {max_age!r}.")
-        return self.store.prune(self.store.threads(), None, datetime.now(UTC) - max_age, dry_run)
+        return self.engine.prune(self.engine.threads(), None, datetime.now(UTC) - max_age, dry_run)
 
     @operation
     def delete_thread(self, thread_id: str) -> None:
-        self.store.delete_threads([str(thread_id)])
+        self.engine.delete_threads([str(thread_id)])
 
     @operation
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self.store.delete_for_runs(listed("run_ids", run_ids))
+        self.engine.delete_for_runs(listed("run_ids", run_ids))
 
     @operation
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        self.store.copy_thread(str(source_thread_id), str(target_thread_id))
+        self.engine.copy_thread(str(source_thread_id), str(target_thread_id))
 
     @operation
     def vacuum(self) -> None:
         """Give back the space of what was erased, and finish any unfinished erasure."""
-        self.store.vacuum()
+        self.engine.vacuum()
 
     @operation
     def setup(self) -> None:
         """Create the tables and run the saver's migrations. A first use creates them too."""
-        self.store.database.setup(asked=True)
-        self.store.prepare()
+        self.engine.database.setup(asked=True)
+        self.engine.prepare()
 
     @operation
     def link(self, thread_id: str, address: str) -> None:
         """Pass the thread's erasures on to the `provenance.Holder` at this address."""
-        self.store.link(str(thread_id), address)
+        self.engine.link(str(thread_id), address)
 
-    @operation
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self.store.get_tuple(config)
+        free_calling_loop_on_exit()
+        return self.engine.database.call(partial(self.engine.get_tuple, config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        free_calling_loop_on_exit()
+        return await self.engine.database.acall(partial(self.engine.get_tuple, config))
 
     @operation
     def put(
@@ -236,7 +241,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self.store.put(config, checkpoint, metadata, new_versions)
+        return self.engine.put(config, checkpoint, metadata, new_versions)
 
     @operation
     def put_writes(
@@ -246,13 +251,13 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        self.store.put_writes(config, writes, task_id, task_path)
+        self.engine.put_writes(config, writes, task_id, task_path)
 
     @operation
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, Any]:
-        return self.store.delta_history(config, channels)
+        return self.engine.delta_history(config, channels)
 
     apurge = off_loop(purge)
     aprune = off_loop(prune)
@@ -263,34 +268,20 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
     avacuum = off_loop(vacuum)
     asetup = off_loop(setup)
     alink = off_loop(link)
-    aget_tuple = off_loop(get_tuple)
     aput = off_loop(put)
     aput_writes = off_loop(put_writes)
     aget_delta_channel_history = off_loop(get_delta_channel_history)
 
     # Each checkpoint is read when it is asked for, so no lock is held while the caller works.
-    def list(
-        self,
-        config: RunnableConfig | None,
-        *,
-        filter: dict[str, Any] | None = None,
-        before: RunnableConfig | None = None,
-        limit: int | None = None,
-    ) -> Iterator[CheckpointTuple]:
-        for at in self.store.database.call(partial(self.store.find, config, filter, before, limit)):
+    def list(self, config: RunnableConfig | None, **which: Any) -> Iterator[CheckpointTuple]:
+        for at in self.engine.database.call(partial(self.engine.find, config, **which)):
             if saved := self.get_tuple(at.config):
                 yield saved
 
     async def alist(
-        self,
-        config: RunnableConfig | None,
-        *,
-        filter: dict[str, Any] | None = None,
-        before: RunnableConfig | None = None,
-        limit: int | None = None,
+        self, config: RunnableConfig | None, **which: Any
     ) -> AsyncIterator[CheckpointTuple]:
-        find = partial(self.store.find, config, filter, before, limit)
-        for at in await self.store.database.acall(find):
+        for at in await self.engine.database.acall(partial(self.engine.find, config, **which)):
             if saved := await self.aget_tuple(at.config):
                 yield saved
 
@@ -308,10 +299,10 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         return self if saver is self.saver else self._around(saver)
 
     def _around(self, saver: BaseCheckpointSaver[Any]) -> "PurgingCheckpointer":
-        """A twin on the same database, with a saver and so a serializer of its own."""
+        """A copy that shares the database, and has this saver and so its serializer."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), store=copy.copy(self.store))
-        twin.store.saver = saver
+        vars(twin).update(vars(self), engine=copy.copy(self.engine))
+        twin.engine.saver = saver
         return twin
 
     def __copy__(self) -> "PurgingCheckpointer":
@@ -319,6 +310,8 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PurgingCheckpointer":
         twin, saver = object.__new__(type(self)), copy.deepcopy(self.saver, memo)
-        store = Operations(database_for(saver), saver, self.store.options, self.store.caches.limit)
-        vars(twin).update(vars(self), store=store)
+        engine = Operations(
+            database_for(saver), saver, self.engine.options, self.engine.cache_bytes
+        )
+        vars(twin).update(vars(self), engine=engine)
         return twin

@@ -1,10 +1,10 @@
-"""One thread inside one transaction: its record, its items and its checkpoints."""
+"""One thread inside one transaction: its row, its items and its checkpoints."""
 
 import json
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -15,67 +15,86 @@ from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.messages import gist
 from lg_context.checkpoint.codec.references import (
     Envelope,
-    Gate,
     Holdings,
     Manifest,
+    Ranges,
     Ref,
-    Runs,
+    ReferenceSerde,
     damaged,
 )
 from lg_context.checkpoint.codec.verbatim import Verbatim, verbatim
-from lg_context.checkpoint.items import MESSAGES, PACKED, Cache, Item, Listing, remember
-from lg_context.checkpoint.record import ThreadRecord
+from lg_context.checkpoint.items import MESSAGES, PACKED, Item, Listing
+from lg_context.checkpoint.thread_cache import ThreadCache
+from lg_context.checkpoint.thread_row import ThreadRow
 from lg_context.storage.sql import batches
 
 History = dict[Address, tuple[CheckpointTuple, Manifest]]
 
-WRITERS = 8
-"""With more workers than this taking turns on a thread, each reads it afresh."""
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `PurgingCheckpointer`."""
+
+    channels: tuple[str, ...]
+    erase_removed: bool
+    erase_superseded: bool
+    keep_last: int | None
+    stock_format: bool
 
 
 class Thread:
     def __init__(
-        self, tx: Transaction, id: str, serde: SerializerProtocol, cache: Cache | None = None
+        self,
+        tx: Transaction,
+        id: str,
+        serde: SerializerProtocol,
+        options: Options,
+        cache: ThreadCache | None = None,
     ) -> None:
-        self.tx, self.id = tx, id
+        self.tx, self.id, self.options = tx, id, options
         self.use(serde)
         self.stored = tx.state(id)
-        self.state = ThreadRecord.parse(self.stored)
-        self.cache = cache if cache and self.agrees_with(cache) else Cache(self.state.epoch)
-        self.size = sum(self.state.counts)
-        self.erasure = self.state.erasures + 1
+        self.row = ThreadRow.parse(self.stored)
+        self.cache = cache if cache and self.agrees_with(cache) else ThreadCache(self.row.epoch)
+        self.erasure = self.row.erasures + 1
         """The number that this transaction has, if it erases anything."""
         self.erased: set[str] | None = None
         """Once this transaction has erased anything, the ids of the messages among it."""
         self.rewritten = False
-        """Whether it changed rows of the saver's that may have held text."""
+        """Whether it changed the saver's own rows, which leaves stale copies of their text in a
+        file."""
         self.deleted = False
         self.tasks: list[Any] = []
 
-    def agrees_with(self, cache: Cache) -> bool:
-        """A restored database gives out item numbers again, so it must have the last write seen."""
+    @property
+    def watched(self) -> list[str]:
+        """The channels from which a removal is an erasure."""
+        return [*self.options.channels, *self.row.watched]
+
+    def agrees_with(self, cache: ThreadCache) -> bool:
+        """Whether a cache is still true. A database that was restored from a backup reuses item
+        numbers, and is noticed because it lacks the last write that the cache has seen."""
         writer, size = cache.last_write
-        return cache.epoch == self.state.epoch and self.state.writers.get(writer, 0) >= size
+        return cache.epoch == self.row.epoch and self.row.writers.get(writer, 0) >= size
 
     def use(self, serde: SerializerProtocol) -> None:
         self.serde = serde
-        self.tx.saver.serde = self.gate = Gate(serde)
+        self.tx.saver.serde = self.reference_serde = ReferenceSerde(serde)
 
     @contextmanager
-    def rewriting(self) -> Iterator[None]:
-        """Work on stored values without needing, or losing, the classes that they were made of."""
+    def verbatim(self) -> Iterator[None]:
+        """Load and store values exactly, without importing the classes that they were made of."""
         serde = self.serde
         self.use(verbatim(serde))
-        self.cache = Cache(self.state.epoch, copies=self.cache.copies)
+        self.cache = ThreadCache(self.row.epoch, traces=self.cache.traces)
         yield
         self.use(serde)
-        self.cache = Cache(self.state.epoch, copies=self.cache.copies)
+        self.cache = ThreadCache(self.row.epoch, traces=self.cache.traces)
 
     def save(self) -> None:
-        self.state.erasures += self.erased is not None
-        if (size := sum(self.state.counts)) != self.size:
-            remember(self.state.writers, self.cache.name, size, WRITERS)
-        state = self.state.dump()
+        if self.erased is not None:
+            self.row.count_erasure()
+        state = self.row.dump()
         if state != self.stored and not self.deleted:
             self.tx.run(
                 "INSERT INTO lg_context_threads VALUES (?, ?) "
@@ -95,16 +114,16 @@ class Thread:
     def get(self, ns: str, checkpoint_id: str = "") -> CheckpointTuple | None:
         saved = self.tx.saver.get_tuple(Address(self.id, ns, checkpoint_id).config)
         if saved and (manifest := fmt.manifest_of(saved)):
-            remember(self.cache.manifests, (ns, manifest.checkpoint["id"]), manifest)
+            self.cache.manifests[ns, manifest.checkpoint["id"]] = manifest
         elif saved:
-            self.state.converted = False
+            self.row.set_converted(False)
         return saved
 
     def is_converted(self) -> bool:
-        """A stock saver may have finished a run here since the thread was converted."""
-        if self.state.converted:
+        """Whether the thread is in our format. A stock saver may have added to it since it was."""
+        if self.row.converted:
             self.get("")
-        return self.state.converted
+        return self.row.converted
 
     def manifest(self, ns: str, checkpoint_id: str) -> Manifest | None:
         if checkpoint_id and (ns, checkpoint_id) not in self.cache.manifests:
@@ -121,7 +140,7 @@ class Thread:
             if saved := self.get(address.ns, address.id):
                 yield address, saved
 
-    def survey(self) -> History:
+    def read_all(self) -> History:
         """All converted checkpoints with their writes, read at once, oldest first."""
         found = {
             Address.of(saved.config): (saved, manifest)
@@ -133,18 +152,21 @@ class Thread:
     def with_refs(self, writes: Iterable[Write]) -> Iterator[tuple[Write, Ref]]:
         """Those of these writes that are in our format, each with what it refers to."""
         for write in writes:
-            if isinstance(value := self.gate.loads_typed((write.type, write.blob)), fmt.Written):
+            if isinstance(
+                value := self.reference_serde.loads_typed((write.type, write.blob)), fmt.Written
+            ):
                 yield write, value.ref
 
     def put(self, config: RunnableConfig, manifest: Manifest, metadata: Any) -> None:
         envelope = Envelope(manifest)
         self.tx.put(config, envelope, metadata, envelope["channel_versions"])
-        remember(self.cache.manifests, (Address.of(config).ns, envelope["id"]), manifest)
+        self.cache.manifests[Address.of(config).ns, envelope["id"]] = manifest
 
     # Items
 
     def dumps(self, value: Any, kind: str = "") -> bytes:
-        if kind == PACKED:  # As bytes, so that the serializer makes none of its objects.
+        # As bytes, it is loaded without the serializer building its objects with holes in them.
+        if kind == PACKED:
             value = Verbatim(self.serde).pack(value)
         type_, data = self.serde.dumps_typed(value)
         return b"%s\0%s" % (type_.encode(), data)
@@ -174,7 +196,7 @@ class Thread:
 
     def with_keys(self, keys: Collection[str]) -> list[Item]:
         """All versions of these ids, erased ones too. Their bodies may not be loaded."""
-        if not any(self.state.counts):
+        if not any(self.row.counts):
             return []
         return [
             i for marks, batch in batches(keys) for i in self.select(f"key IN ({marks})", batch)
@@ -193,7 +215,7 @@ class Thread:
 
     def identity(self, item: Item) -> Hashable:
         """What the versions of one message share in this thread."""
-        by_content = self.state.by_content and item.is_live_message
+        by_content = self.row.by_content and item.is_live_message
         return gist(item.value) if by_content else item.identity
 
     def load(self, numbers: Sequence[int]) -> list[Item]:
@@ -206,19 +228,14 @@ class Thread:
     def loaded(self, items: Iterable[Item]) -> list[Item]:
         return self.load([item.number for item in items])
 
-    def listing(self, runs: Runs) -> Listing:
-        if known := self.cache.listings.get(tuple(runs)):
+    def listing(self, ranges: Ranges) -> Listing:
+        if known := self.cache.listings.get(tuple(ranges)):
             return known
-        items = self.load(fmt.expand(runs))
+        items = self.load(fmt.expand(ranges))
         whole = all(item.shape is None for item in items)
-        return self.note_listing(Listing(runs, items, [item.state for item in items], whole))
+        return self.cache.keep(Listing(ranges, items, whole))
 
-    def note_listing(self, listing: Listing) -> Listing:
-        if len(listing.items) > 4:  # A step's few new messages must not push out the whole chat.
-            remember(self.cache.listings, tuple(listing.runs), listing)
-        return listing
-
-    def messages_in(self, holes: Iterable[Runs]) -> list[Item]:
+    def messages_in(self, holes: Iterable[Ranges]) -> list[Item]:
         return [item for item in self.load(fmt.expand(*holes)) if item.kind in MESSAGES]
 
     def template(self, ref: Ref) -> Any:
@@ -231,9 +248,8 @@ class Thread:
     def add(
         self, lane: int, kind: str, key: str | None, body: bytes | None, shape: Any = None
     ) -> Item:
-        """Store a new item. With no body, it is erased from the start."""
-        self.state.counts[lane] += 1
-        number = self.state.counts[lane] * fmt.LANES + lane
+        """Engine a new item. With no body, it is erased from the start."""
+        number = self.row.next_number(lane, self.cache.name)
         item = Item(number, kind, key, None if body else shape or {})
         if body:
             item.fill(body, self.loads(body, kind))
@@ -254,7 +270,7 @@ class Thread:
     def delete(self, items: Collection[Item]) -> None:
         if not items:
             return
-        self.state.epoch = self.cache.epoch = uuid4().hex
+        self.cache.epoch = self.row.new_epoch()
         self.cache.discard(items)
         for marks, batch in batches([item.number for item in items]):
             where = f"thread_id = ? AND number IN ({marks})"

@@ -20,7 +20,7 @@ class Call:
     tokens: int
     unmanaged_cost: float
     cost: float
-    """In input tokens at list price, with prompt caching."""
+    """Costs are in tokens of uncached input, so a cached token counts as a tenth."""
     freed_by: list[str]
 
     @classmethod

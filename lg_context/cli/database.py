@@ -36,7 +36,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change
 def serializer() -> Any:
     """The application's serializer. By default, one that imports nothing that a database names."""
     plain = JsonPlusSerializer(allowed_msgpack_modules=None)
-    # It warns of each class that it leaves unloaded, which here is as it should be.
+    # It warns of each class that it does not import, and here that is what we want.
     logging.getLogger(JsonPlusSerializer.__module__).setLevel(logging.ERROR)
     try:
         if name := os.environ.get("LG_CONTEXT_SERDE"):
@@ -95,11 +95,11 @@ def plain(value: object) -> str:
 def chosen(checkpointer: PurgingCheckpointer, thread_ids: Collection[str]) -> list[str]:
     """The threads named, which must exist, or else all."""
     for thread_id in thread_ids:
-        if not checkpointer.store.find({"configurable": {"thread_id": thread_id}}, None, None, 1):
+        if not checkpointer.engine.find({"configurable": {"thread_id": thread_id}}, limit=1):
             raise click.ClickException(
                 f"There is no thread '{plain(thread_id)}'. `lg-context threads` lists them."
             )
-    return list(thread_ids or checkpointer.store.threads())
+    return list(thread_ids or checkpointer.engine.threads())
 
 
 def progress(thread_ids: Collection[str], doing: str) -> Iterable[str]:
@@ -132,10 +132,10 @@ def show_rows(rows: list[dict[str, Any]], as_json: bool, empty: str) -> None:
 def threads(database: str, as_json: bool) -> None:
     """List the threads in DATABASE, a SQLite path or a Postgres URL."""
     with open_checkpointer(database) as checkpointer:
-        store = checkpointer.store
+        engine = checkpointer.engine
         rows = [
-            {"thread_id": id_, "checkpoints": count, **store.describe(id_)}
-            for id_, count in store.threads().items()
+            {"thread_id": id_, "checkpoints": count, **engine.describe(id_)}
+            for id_, count in engine.threads().items()
         ]
     show_rows(rows, as_json, "No threads.")
 
@@ -192,7 +192,7 @@ def prune(
         raise click.UsageError("Say what to delete, with --keep-last or --older-than.")
     with open_checkpointer(database, write=not dry_run) as checkpointer:
         ids = progress(chosen(checkpointer, thread_ids), "Pruning")
-        count = checkpointer.store.prune(ids, keep_last, cutoff, dry_run)
+        count = checkpointer.engine.prune(ids, keep_last, cutoff, dry_run)
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count:,} checkpoints."
     click.echo(json.dumps({"checkpoints": count, "dry_run": dry_run}) if as_json else summary)
 
@@ -203,8 +203,8 @@ def prune(
 def vacuum(database: str, as_json: bool) -> None:
     """Rewrite DATABASE without what was deleted. Other writers wait until it is done."""
     with open_checkpointer(database, write=True) as checkpointer:
-        before = checkpointer.store.size()
+        before = checkpointer.engine.size()
         checkpointer.vacuum()
-        after = checkpointer.store.size()
+        after = checkpointer.engine.size()
     sizes = json.dumps({"bytes_before": before, "bytes_after": after})
     click.echo(sizes if as_json else f"From {before:,} to {after:,} bytes.")

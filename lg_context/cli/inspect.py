@@ -16,10 +16,11 @@ from lg_context.cli import database
 from lg_context.messages.content import plain
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler
+from lg_context.provenance import PLAN
 from lg_context.upstream.channels import is_state
 from lg_context.window import persist
 from lg_context.window.budget import Budget
-from lg_context.window.plan import CHANNEL, read_plan
+from lg_context.window.plan import read_plan
 from lg_context.window.prompt import Prompt
 from lg_context.window.steps import Step
 from lg_context.window.tokens.counter import Counter as TokenCounter
@@ -37,7 +38,7 @@ class Row(TypedDict):
     text: str
 
 
-def rows_of(layout: Prompt, counter: TokenCounter) -> Iterator[Row]:
+def rows_of(prompt: Prompt, counter: TokenCounter) -> Iterator[Row]:
     """The prompt in order, with the messages that have left it where they once stood."""
 
     def row(status: str, message: BaseMessage) -> Row:
@@ -46,25 +47,25 @@ def rows_of(layout: Prompt, counter: TokenCounter) -> Iterator[Row]:
             status=status, role=role(message), tokens=tokens, id=message.id, text=plain(message)
         )
 
-    covered = set(layout.summary["sources"] if layout.summary else ())
-    absent = [m for m in reversed(layout.absent()) if plain(m) != layout.memory]
-    sent = set(map(id, layout.without_closing_filler()))
-    for step in layout.steps:
-        before = layout.tail if step.kind == "summary" else step.start
-        while absent and layout.index(absent[-1].id) < before:
+    covered = set(prompt.summary["sources"] if prompt.summary else ())
+    absent = [m for m in reversed(prompt.absent()) if plain(m) != prompt.memory]
+    sent = set(map(id, prompt.without_closing_filler()))
+    for step in prompt.steps:
+        before = prompt.tail if step.kind == "summary" else step.start
+        while absent and prompt.index(absent[-1].id) < before:
             message = absent.pop()
             yield row("summarized" if message.id in covered else "trimmed", message)
-        yield from (row(_status(layout, step, m), m) for m in step.shown if id(m) in sent)
+        yield from (row(_status(prompt, step, m), m) for m in step.shown if id(m) in sent)
 
 
-def _status(layout: Prompt, step: Step, shown: BaseMessage) -> str:
+def _status(prompt: Prompt, step: Step, shown: BaseMessage) -> str:
     if step.kind in ("summary", "recall"):
         return "recalled" if step.kind == "recall" else "summary"
     if is_filler(shown):
         return "filler"
-    if shown.id in layout.plan.get("shortened", ()):
+    if shown.id in prompt.plan.get("shortened", ()):
         return "shortened"
-    stored = layout.lookup(str(shown.id))
+    stored = prompt.lookup(str(shown.id))
     return "cleared" if stored and len(plain(shown)) < len(plain(stored)) else "kept"
 
 
@@ -78,7 +79,8 @@ def _values(checkpointer: PurgingCheckpointer, config: RunnableConfig, key: str)
             database.plain(f"There is no channel {key!r}. Give --messages-key one of: {channels}.")
         )
     messages: Any = values.get(key)
-    if messages is None:  # A DeltaChannel, between snapshots.
+    # A DeltaChannel has no value in most checkpoints, and is rebuilt from its writes.
+    if messages is None:
         past = checkpointer.get_delta_channel_history(config=saved.config, channels=[key])[key]
         seed: Any = past.get("seed", [])
         messages = getattr(seed, "value", seed)
@@ -103,12 +105,12 @@ def inspect(thread_id: str, messages_key: str, full: bool, as_json: bool, **wher
         database.chosen(checkpointer, [thread_id])
         values = _values(checkpointer, {"configurable": at}, messages_key)
         messages = values[messages_key]
-        plan = read_plan(values) if values.get(CHANNEL) else persist.plan_of(messages)
+        plan = read_plan(values) if values.get(PLAN) else persist.plan_of(messages)
         rows = list(rows_of(Prompt(messages, plan), Budget(1_000_000).counter))
     tokens: Counter[str] = Counter()
     for row in rows:
         tokens[row["status"]] += row["tokens"]
-    usage = Usage.of({CHANNEL: plan})
+    usage = Usage.of({PLAN: plan})
     if as_json:
         click.echo(json.dumps({"messages": rows, "tokens": tokens, "usage": vars(usage)}))
         return

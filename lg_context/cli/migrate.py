@@ -36,10 +36,10 @@ def convert(
     Each thread is one transaction: if this is interrupted, run it again to go on.
     """
     with open_checkpointer(database, write=not dry_run, channels=channels) as checkpointer:
-        store = checkpointer.store
-        ids = progress(store.threads(), "Converting")
-        done = [store.convert(thread_id, erase_removed, dry_run) for thread_id in ids]
-        if not dry_run and store.database.has_files:
+        engine = checkpointer.engine
+        ids = progress(engine.threads(), "Converting")
+        done = [engine.convert(thread_id, erase_removed, dry_run) for thread_id in ids]
+        if not dry_run and engine.database.has_files:
             checkpointer.vacuum()
     erased = sum(erased for _, erased in done)
     show("convert", [count for count, _ in done], dry_run, as_json, erased_messages=erased)
@@ -52,6 +52,6 @@ def convert(
 def export(database: str, dry_run: bool, as_json: bool) -> None:
     """Rewrite DATABASE, in place, so that a stock saver can open it. It will grow."""
     with open_checkpointer(database, write=not dry_run) as checkpointer:
-        store = checkpointer.store
-        counts = [store.export(id_, dry_run) for id_ in progress(store.threads(), "Exporting")]
+        engine = checkpointer.engine
+        counts = [engine.export(id_, dry_run) for id_ in progress(engine.threads(), "Exporting")]
     show("export", counts, dry_run, as_json)

@@ -77,7 +77,7 @@ def purge(
     text, receipt = text and text_from(text), Receipt(thread_id, dry_run)
     with (
         open_checkpointer(database, write=not dry_run) as checkpointer,
-        server.connect(url, checkpointer.store, *chosen(checkpointer, [thread_id])) as served,
+        server.connect(url, checkpointer.engine, *chosen(checkpointer, [thread_id])) as served,
     ):
         try:
             if not server_only:

@@ -18,13 +18,14 @@ from lg_context.flow import Request, blocking, run
 from lg_context.messages.fields import role
 from lg_context.nodes.editor import window_of
 from lg_context.pipeline import Pipeline
+from lg_context.provenance import PLAN
 from lg_context.window.budget import Budget, BudgetError
-from lg_context.window.plan import CHANNEL, Plan
+from lg_context.window.plan import Plan
 from lg_context.window.usage import Usage
 from lg_context.window.window import Window
 
-LONG = 200  # Calls, from which there is a progress bar.
-SEARCHED = 1000  # Messages. Searching all before each call would take quadratic time.
+LONG = 200  # From this many calls on, there is a progress bar.
+SEARCHED = 1000  # Recall searches only so many messages, or a replay would take quadratic time.
 
 
 def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accounts.Call]:
@@ -41,7 +42,7 @@ def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accoun
                 raise click.ClickException(
                     f"{where}: {str(error).replace('max_input_tokens', '--max-input-tokens')}"
                 ) from None
-            after = Usage.of({CHANNEL: plan})
+            after = Usage.of({PLAN: plan})
             yield accounts.Call.between(before, after)
             before = after
 

@@ -29,6 +29,7 @@ from lg_context.messages.redaction import Redactor
 from lg_context.upstream.channels import FORK
 
 PAGE = 100
+TIMEOUTS = (5, 120, 120, 5)  # A wrong URL fails in seconds, and a long thread has two minutes.
 STAMP = "lg_context_purged_at"
 REFUSED = "Put its key in LANGGRAPH_API_KEY, or a bearer token in LG_CONTEXT_SERVER_TOKEN."
 OTHER_DATABASE = (
@@ -69,7 +70,7 @@ def show(cleared: Cleared, dry_run: bool, as_json: bool) -> None:
 
 
 def credentials() -> dict[str, Any]:
-    """Only what was set for this command. The SDK would send LangSmith's key to any URL."""
+    """Only the keys set for this command, as the SDK would send LangSmith's to any URL."""
     token = os.environ.get("LG_CONTEXT_SERVER_TOKEN", "").strip()
     return {
         "api_key": os.environ.get("LANGGRAPH_API_KEY", "").strip() or None,
@@ -78,14 +79,14 @@ def credentials() -> dict[str, Any]:
 
 
 @contextmanager
-def connect(url: str | None, store: Operations, thread_id: str) -> Iterator["Server | None"]:
+def connect(url: str | None, engine: Operations, thread_id: str) -> Iterator["Server | None"]:
     """The server, once it is known to be fit for a purge. No error repeats the URL's password."""
     if url is None:
         yield None
         return
     try:
-        with get_sync_client(url=url, **credentials(), timeout=(5, 120, 120, 5)) as client:
-            server = Server(client, store, thread_id)
+        with get_sync_client(url=url, **credentials(), timeout=TIMEOUTS) as client:
+            server = Server(client, engine, thread_id)
             server.latest()
             yield server
     except httpx.HTTPStatusError as error:
@@ -107,7 +108,7 @@ def connect(url: str | None, store: Operations, thread_id: str) -> Iterator["Ser
 @dataclass
 class Server:
     client: SyncLangGraphClient
-    store: Operations
+    engine: Operations
     thread_id: str
 
     def latest(self) -> Address:
@@ -121,10 +122,10 @@ class Server:
         return at
 
     def has(self, at: Address) -> bool:
-        return bool(self.store.find(at.config, None, None, 1))
+        return bool(self.engine.find(at.config, limit=1))
 
     def clear(self, text: str | None, dry_run: bool) -> Cleared:
-        """Delete the runs that hold `text`. With none, all: an input need not carry its ids."""
+        """Delete the runs that hold `text`, or all if it is None, as inputs lack ids."""
         redact = Redactor([text]) if text else None
         runs = listed(partial(self.client.runs.list, self.thread_id))
         doomed = [
@@ -144,27 +145,31 @@ class Server:
         return Cleared(len(doomed), replayable, self.remaining(redact, dry_run) if redact else ())
 
     def stamp(self, latest: Address) -> None:
-        """Prove that the server reads this very database. With a backup, it would lose history."""
+        """Mark a checkpoint and read the mark through the server, to prove that it uses this
+        database.
+
+        If we had been given a backup, deleting runs would delete the real checkpoints with them.
+        """
         now = datetime.now(UTC).isoformat()
         self.relabel([latest], lambda _: {STAMP: now})
         if (self.client.threads.get_state(self.thread_id)["metadata"] or {}).get(STAMP) != now:
             raise click.ClickException(OTHER_DATABASE)
 
     def refresh(self, latest: Address) -> None:
-        """After any update, the server reads its values from the checkpoint that was updated.
+        """Make the server replace its copy of the thread's values, which it does after any update.
 
-        So we ask it for a fork of the latest, and drop the fork, which lacks the pending writes:
-        a paused thread would run its finished tasks again.
+        The update is a fork of the latest checkpoint. The fork is then deleted, since it lacks the
+        pending writes, and a paused thread would run its finished tasks again.
         """
         made = self.client.threads.update_state(
             self.thread_id, None, as_node=FORK, checkpoint_id=latest.id
         )
         fork = latest._replace(id=str(made["checkpoint"]["checkpoint_id"]))
-        self.store.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))
+        self.engine.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
         """A run's checkpoints would be deleted with it, so they first get another run id."""
-        with self.store.transaction() as tx:
+        with self.engine.transaction() as tx:
             checkpoints = tx.find_runs(run_ids)
         self.relabel(checkpoints, lambda old: {"run_id": str(uuid5(NAMESPACE_OID, old["run_id"]))})
         for run_id in run_ids:
@@ -172,7 +177,7 @@ class Server:
 
     def relabel(self, checkpoints: list[Address], changes: Callable[[Any], dict[str, str]]) -> None:
         def rewrite(thread: Thread) -> None:
-            with thread.rewriting():
+            with thread.verbatim():
                 for at in checkpoints:
                     saved = thread.get(at.ns, at.id) if at.thread_id == thread.id else None
                     if saved and (manifest := fmt.manifest_of(saved)):
@@ -180,7 +185,7 @@ class Server:
                         thread.put(Address.parent_of(saved).config, manifest, metadata)
 
         for thread_id in {at.thread_id for at in checkpoints}:
-            self.store.change(thread_id, rewrite)
+            self.engine.change(thread_id, rewrite)
 
     def remaining(self, redact: Redactor, dry_run: bool) -> tuple[str, ...]:
         thread: Any = self.client.threads.get(self.thread_id)

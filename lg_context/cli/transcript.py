@@ -8,9 +8,10 @@ from typing import IO, Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 
+from lg_context.values import MAX_DEPTH, strings
+
 MAX_BYTES = 64 * 2**20
 MAX_MESSAGES = 100_000
-MAX_DEPTH = 100
 
 _SPACE = re.compile(r"\s*")
 _ROLES = ("system", "developer", "user", "human", "assistant", "ai", "tool", "function")
@@ -97,10 +98,13 @@ def _message(item: Any, where: str) -> BaseMessage:
         if isinstance(item.get("data"), dict):  # From LangChain's messages_to_dict.
             item = {**item["data"], "type": item.get("type")}
         item = _tidied(item, where)
-    _check_depth(item, where)
+    try:
+        strings(item)
+    except ValueError:
+        raise TranscriptError(f"{where} nests over {MAX_DEPTH} deep.") from None
     try:
         (message,) = convert_to_messages([item])
-        _ = message.content_blocks
+        list(message.content_blocks)  # A malformed block fails only when it is read.
     except Exception as error:
         raise TranscriptError(
             f"{where} is not an OpenAI or LangChain message ({type(error).__name__}). Its content "
@@ -140,13 +144,3 @@ def _with_arguments(call: Any) -> Any:
         parsed = json.loads(text or "{}", strict=False)
     arguments = parsed if isinstance(parsed, dict) else {"arguments": text}
     return {**call, "function": {**function, "arguments": arguments}}
-
-
-def _check_depth(value: Any, where: str) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        nested = (v.values() if isinstance(v, dict) else v for v in level)
-        level = [v for values in nested for v in values if isinstance(v, dict | list)]
-        if not level:
-            return
-    raise TranscriptError(f"{where} nests over {MAX_DEPTH} deep.")

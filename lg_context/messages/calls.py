@@ -14,13 +14,10 @@ def is_call(value: Any) -> bool:
 def calls(message: Any) -> list[Mapping[str, Any]]:
     """The calls that need a result. Clients send malformed calls back too, so those count."""
     fields = fields_of(message)
-    listed: list[Mapping[str, Any]] = [
-        call
-        for name in ("tool_calls", "invalid_tool_calls")
-        if isinstance(some := fields.get(name), list)
-        for call in some
-        if isinstance(call, dict)
-    ]
+    listed: list[Mapping[str, Any]] = []
+    for some in (fields.get("tool_calls"), fields.get("invalid_tool_calls")):
+        if some and isinstance(some, list):
+            listed += (call for call in some if isinstance(call, dict))
     if not isinstance(fields.get("content"), list) or role(message) != "ai":
         return listed
     # LangChain does not list OpenAI's computer tool, nor the blocks of a message made by hand.

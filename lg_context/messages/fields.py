@@ -11,19 +11,21 @@ LANGCHAIN_ROLES = {"user": "human", "assistant": "ai", "system": "system", "deve
 SPEAKERS = {*OPENAI_ROLES, *LANGCHAIN_ROLES, "tool", "function", "chat"}
 """Every word by which a dict or a pair may say who speaks."""
 
+_CALL_FIELDS = ("tool_calls", "invalid_tool_calls", "tool_call_id", "status")
+_SENT = ("type", "role", "name", "content", "additional_kwargs", *_CALL_FIELDS)
+_UNCONVERTED = (dict, str, list, tuple)
+
 Block = Mapping[str, Any]
 
 
 def fields_of(message: Any) -> Mapping[str, Any]:
     """This avoids `getattr`, which is slow on a Pydantic model that lacks the attribute."""
+    if not isinstance(message, _UNCONVERTED):
+        return message.__dict__  # type: ignore[no-any-return]
     if isinstance(message, dict):
         return message
-    if isinstance(message, str):
-        return {"role": "user", "content": message}
-    if isinstance(message, list | tuple):
-        return dict(zip(("role", "content"), message, strict=True))
-    fields: dict[str, Any] = message.__dict__
-    return fields
+    pair = ("user", message) if isinstance(message, str) else message
+    return dict(zip(("role", "content"), pair, strict=True))
 
 
 def field(message: Any, name: str) -> Any:
@@ -45,6 +47,35 @@ def role(message: Any) -> str:
     if isinstance(message, AIMessage):  # A subclass may have a type of its own.
         return "ai"
     return LANGCHAIN_ROLES.get(speaker) or speaker.removesuffix("MessageChunk").lower()
+
+
+def is_plain(message: BaseMessage) -> bool:
+    """Whether a user or a model says some text in it, and it holds nothing else."""
+    fields = message.__dict__
+    return (
+        fields["type"] in ("human", "ai")
+        and isinstance(fields["content"], str)
+        and fields["content"] != ""
+        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
+        and not (fields["additional_kwargs"] and any(fields["additional_kwargs"].values()))
+    )
+
+
+def fingerprint(message: BaseMessage) -> int:
+    """A hash of all that a provider is sent of a message. It differs from process to process."""
+    fields = message.__dict__
+    if is_plain(message):
+        return hash((fields["type"], fields["name"], fields["content"]))
+    return hash_of([fields.get(name) for name in _SENT])
+
+
+def hash_of(value: Any) -> int:
+    """Strings remember their hashes, so a large one is read only once."""
+    if isinstance(value, dict):
+        return hash((*value, *map(hash_of, value.values())))
+    if isinstance(value, list):
+        return hash(tuple(map(hash_of, value)))
+    return hash(value if isinstance(value, str) else (repr(value),))
 
 
 def is_pair(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 PLACEHOLDER = "[redacted]"
-MIN_BYTES = 4
+MIN_BYTES = 4  # A shorter text would match all over a thread. A PIN is just long enough.
 TOKEN_LENGTH = 12
 """From this length on, a mix of letters and digits does not turn up by chance."""
 ESCAPE_DEPTH = 4
@@ -36,7 +36,7 @@ INSIDE_WORD = re.compile(
 INSIDE_ADDRESS = re.compile(rf"(?<={LETTER})(?=[._-]*{LETTER})|(?<={LETTER}[._-])(?={LETTER})")
 SEPARATOR = r"[ +().-]{0,2}"
 LONG_NUMBER = re.compile(r"(?!(?:\d{1,3}\.){3}\d+$)[+(]?(?:\d[ ().-]{0,2}){10,}")
-"""A phone or card number, in any grouping. An IP address is none."""
+"""A phone or card number in any grouping, but not an IP address."""
 
 
 def _unescape(escape: str) -> str:
@@ -82,7 +82,7 @@ ESCAPINGS = (
 
 
 class Folding(dict[int, str]):
-    """Each character in one letter case and one Unicode form, worked out when it is first met."""
+    """A translation table to one letter case and Unicode form, filled in as characters are met."""
 
     def __missing__(self, code: int) -> str:
         caseless = unicodedata.normalize("NFKD", chr(code)).casefold()
@@ -183,7 +183,7 @@ def _pattern(folded: str) -> re.Pattern[str]:
 
 
 def _anchor(text: str) -> str:
-    """What every spelling of the text has: no escaping touches plain letters and digits."""
+    """The text's longest run of plain letters and digits, which every escaping leaves as it is."""
     plain = unicodedata.normalize("NFKC", text).lower()
     return "" if LONG_NUMBER.fullmatch(plain) else max(re.split("[^a-z0-9]", plain), key=len)
 
@@ -221,7 +221,7 @@ def _is_encoded(string: str, start: int, end: int) -> bool:
     for uuid in UUID.finditer(run.lower()):
         if uuid.start() <= len(left) and len(run) - len(right) <= uuid.end():
             return True
-    # Two fifths of base64 are capitals, and far less of a path or a name.
+    # About 40% of base64's characters are capitals, and far fewer of a path's or a name's.
     return len(run) >= BASE64_LENGTH and 0.2 < sum(map(str.isupper, run)) / len(run) < 0.7
 
 

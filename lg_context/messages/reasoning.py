@@ -22,9 +22,9 @@ SEALED_FIELDS = {
     "thinking_blocks",
     "logprobs",  # These spell out the reply token by token, where no search finds a text.
 }
-# The fields under which clients put signatures. A call's arguments are the user's own data.
+# Signatures are looked for only under these fields, and so never in a call's arguments.
 CARRIERS = {"extras", "extra_content", "google", "provider_specific_fields", "tool_calls", "value"}
-# OpenAI refuses these items, and the id of any other, without the reasoning that led to them.
+# OpenAI refuses these items without the reasoning that led to them, so they go with it.
 HOSTED_CALLS = (
     "web_search_call",
     "file_search_call",
@@ -86,7 +86,7 @@ def _without_loose(fields: dict[str, Any], by_openai: bool = False) -> dict[str,
     """Without the reasoning that some clients keep beside the content."""
     if fields.get("reasoning"):
         fields = _dropped(fields, "reasoning")
-    if fields.get("reasoning_content"):  # DeepSeek wants the field back.
+    if fields.get("reasoning_content"):  # DeepSeek refuses a tool call that lacks this field.
         fields = {**fields, "reasoning_content": PLACEHOLDER}
     return _dropped(fields, "__openai_function_call_ids__") if by_openai else fields
 

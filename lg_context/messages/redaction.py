@@ -34,7 +34,7 @@ NESTED = frozenset(
     annotations citations""".split()  # noqa: SIM905
 )
 UNLIKELY_BYTES = 8
-"""No file holds so many given bytes by chance."""
+"""A text of this many bytes does not turn up in a binary file by chance."""
 PAYLOADS = ("base64", "data", "file_data", "bytes", "url", "image_url")
 ATTACHMENT = re.compile(r"(?:input_)?(?:image(?:_url)?|file|document|audio|video|media)")
 FIELD_NAME = re.compile("[A-Za-z_]+")
@@ -60,7 +60,7 @@ class Redactor:
         self.left = 0
         """How many matches were left, inside longer words or as part of the structure."""
         self.remains = 0
-        """How many of those are surely the text itself: in an id, a name or an attachment."""
+        """How many of those are surely the secret itself, as in an id, a name or an attachment."""
         self.lengths: set[int] = set()
         """The lengths of what was replaced."""
 
@@ -79,12 +79,15 @@ class Redactor:
         inner = dict(parts(value))
         if is_pair(value):
             inner.pop(next(iter(inner)))  # The role in ("user", "Hello").
-        if isinstance(value, dict):  # A key that is the whole text may be data, as a user name is.
+        # A key is left as a field's name, but if it equals the text it may be data, so it is
+        # reported.
+        if isinstance(value, dict):
             self.remains += sum(self.is_field_name(k) and k in self.matcher.texts for k in value)
         return self.edited(value, {key: self(part, depth + 1) for key, part in inner.items()})
 
     def cautious(self, value: Any) -> Any:
-        """Redact only distinctive texts, from a value whose words and numbers are all structure."""
+        """Redact only keys, long numbers and addresses. This is for the plan, whose words are our
+        own."""
         return Redactor(self.distinctive.texts, self.is_id)(value)
 
     def is_number(self, number: str) -> bool:
@@ -105,7 +108,7 @@ class Redactor:
             ):
                 self.spare(part)
             elif key == "name" and is_message(value):
-                # Providers take only letters and digits here, and so no placeholder.
+                # A speaker's name is dropped, as providers refuse the placeholder's brackets in it.
                 new[key] = part if self(part) is part else None
             elif key in PAYLOADS and (data := _decoded(key, part, fields)) is not None:
                 self.attachment(data)
@@ -138,6 +141,7 @@ class Redactor:
         return bool(is_word) and not (key[0].isupper() and key in self.matcher.texts)
 
     def spare(self, value: Any) -> Any:
+        """Leave a value as it is, and count its matches for the receipt."""
         for string in strings(value):
             found = self.matcher.find(string)
             self.left += len(found.spans) + found.inside

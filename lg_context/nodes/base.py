@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.config import get_stream_writer
 
@@ -44,6 +45,17 @@ class Node(Runnable[Any, Any]):
 def as_mapping(state: Any) -> Mapping[str, Any]:
     """A state as a mapping, whether its schema is a TypedDict, a dataclass or a Pydantic model."""
     return state if isinstance(state, Mapping) else vars(state)
+
+
+def as_objects(messages: list[Any]) -> list[BaseMessage]:
+    """A reducer other than `add_messages` may leave messages as dicts or pairs."""
+    converted = all(issubclass(kind, BaseMessage) for kind in set(map(type, messages)))
+    return messages if converted else convert_to_messages(messages)
+
+
+def thread_id_of(config: RunnableConfig) -> str | None:
+    thread_id = config.get("configurable", {}).get("thread_id")
+    return None if thread_id is None else str(thread_id)
 
 
 def report(node: str, action: str, *, level: int = logging.INFO, **figures: Any) -> None:

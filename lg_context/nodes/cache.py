@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -16,11 +16,12 @@ from lg_context.cache.response_cache import Miss
 from lg_context.flow import Flow, blocking, call
 from lg_context.messages.kinds import is_request
 from lg_context.models import Model, load_model
-from lg_context.nodes.base import Node, Update, as_mapping, report
+from lg_context.nodes.base import Node, Update, as_mapping, as_objects, report, thread_id_of
 from lg_context.recent import Recent
 from lg_context.upstream.config import checkpointer_of
+from lg_context.window.options import system_message
 
-_RUNNING_TURNS = 4096
+_RUNNING_TURNS = 4096  # With more turns at once than this, the oldest's replies are not stored.
 _LONG_THREAD = 500
 """From this many messages, keying is slow enough to be worth leaving the event loop."""
 
@@ -42,18 +43,13 @@ class CacheLookup(Node):
     ) -> None:
         if not isinstance(cache, ResponseCache):
             raise TypeError(f"Expected a ResponseCache(path), not {type(cache).__name__}.")
-        if not isinstance(system_prompt, str | SystemMessage | None):
-            raise TypeError(
-                f"system_prompt must be a string or a SystemMessage, "
-                f"not {type(system_prompt).__name__}."
-            )
         self.cache = cache
         self.messages_key = messages_key
         self.misses: Recent[tuple[str | None, Key], Miss] = Recent(_RUNNING_TURNS)
         self._model = load_model(model)
         describe(self._model, {})  # A model that cannot be keyed is refused now.
-        if isinstance(system_prompt, SystemMessage):
-            system_prompt = replies.stable_content(system_prompt)
+        if system := system_message(system_prompt):
+            system_prompt = replies.stable_content(system)
         schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
         self._fixed = digest(system_prompt, schemas)
 
@@ -62,8 +58,9 @@ class CacheLookup(Node):
         return any(map(replies.was_served, as_mapping(state)[self.messages_key][-1:]))
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
-        user = self.cache.user(config)  # An unknown user is a mistake, not a broken cache.
-        messages = self.messages(state)
+        # An unknown user is the caller's mistake, so this error is not swallowed.
+        user = self.cache.user(config)
+        messages = as_objects(state[self.messages_key])
         if not messages or not is_request(messages[-1]):
             report("cache_lookup", "skipped", reason="the last message is not a question")
             return {}
@@ -74,23 +71,19 @@ class CacheLookup(Node):
                 reply = replies.to_serve(found)
                 report("cache_lookup", "hit", layer=found.layer, entry=found.entry.id)
                 return {self.messages_key: [reply]}
-            # Now rather than when storing, so that a purge during this turn reaches the cache.
+            # The thread is linked now and not at the store, so a purge during this turn reaches the
+            # cache.
             yield from _link(self.cache, config)
         except Exception as error:
             _report("cache_lookup", "miss", error=type(error).__name__)
             return {}
-        self.misses.put((_thread_id(config), key), found)
+        self.misses.put((thread_id_of(config), key), found)
         _report("cache_lookup", "miss", **({"error": found.error} if found.error else {}))
         return {}
 
-    def messages(self, state: Mapping[str, Any]) -> Sequence[BaseMessage]:
-        messages: Sequence[Any] = state[self.messages_key]
-        converted = all(issubclass(kind, BaseMessage) for kind in set(map(type, messages)))
-        return messages if converted else convert_to_messages(messages)
-
     def key(self, user: bytes, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Key]:
         setup = digest(self._fixed, describe(self._model, config))
-        request = blocking(self.cache.key, setup, user, prompt, _thread_id(config))
+        request = blocking(self.cache.key, setup, user, prompt, thread_id_of(config))
         key: Key = (yield request) if len(prompt) > _LONG_THREAD else request.do()
         return key
 
@@ -105,21 +98,21 @@ class CacheStore(Node):
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         try:
-            figures = yield from self._store(self.lookup.messages(state), config)
+            figures = yield from self._store(as_objects(state[self.lookup.messages_key]), config)
         except Exception as error:
             figures = {"error": type(error).__name__}
         _report("cache_store", "stored" if "entry" in figures else "skipped", **figures)
         return {}
 
     def _store(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Update]:
-        lookup, thread_id = self.lookup, _thread_id(config)
+        lookup, thread_id = self.lookup, thread_id_of(config)
         end = len(messages)
         while end and not is_request(messages[end - 1]):
             end -= 1
         if not end:
             return {"reason": "there is no question"}
-        # Keyed afresh: if messages were removed or rewritten since the lookup, its key would tie
-        # the reply to a prompt that the model never saw.
+        # The key is made again: if messages were removed or rewritten since the lookup, the old one
+        # would tie the reply to a prompt that the model never saw.
         key = yield from lookup.key(lookup.cache.user(config), messages[:end], config)
         miss = lookup.misses.take((thread_id, key))
         if reason := replies.unfit(messages[end:]):
@@ -130,15 +123,10 @@ class CacheStore(Node):
         return (yield from lookup.cache.store(miss, messages[end - 1], messages[-1], origin))
 
 
-def _thread_id(config: RunnableConfig) -> str | None:
-    thread_id = config.get("configurable", {}).get("thread_id")
-    return None if thread_id is None else str(thread_id)
-
-
 def _link(cache: ResponseCache, config: RunnableConfig) -> Flow[None]:
     checkpointer = checkpointer_of(config)
-    # Not `isinstance(..., Linker)`: LangGraph's server wraps it, and forwards by `__getattr__`.
-    if hasattr(checkpointer, "alink") and (thread_id := _thread_id(config)) is not None:
+    # LangGraph's server wraps the checkpointer and forwards attributes, so its class says nothing.
+    if hasattr(checkpointer, "alink") and (thread_id := thread_id_of(config)) is not None:
         yield call(checkpointer, "link", thread_id, cache.address)
 
 

@@ -8,15 +8,21 @@ from lg_context.flow import Flow
 from lg_context.nodes.editor import Editor, reported
 from lg_context.window.budget import Budget
 from lg_context.window.compaction import clearing, cuts, ledger
-from lg_context.window.compaction.fit import oversized, shorten_oversized
-from lg_context.window.options import Trigger, optional_number, parse_trigger, whole_number
+from lg_context.window.compaction.fit import check_possible, oversized, shorten_oversized
+from lg_context.window.options import (
+    Trigger,
+    optional_number,
+    parse_trigger,
+    tool_names,
+    whole_number,
+)
 from lg_context.window.plan import Clearing
 from lg_context.window.steps import total
 from lg_context.window.window import Window
 
-WORTHWHILE = 0.7
-"""The share of history that clearing must free by default. It voids the provider's cache as a
-summary does, so freeing less costs more than leaving the work to `Summarize`."""
+WORTHWHILE, WORTHWHILE_IF_DUE = 0.7, 0.2
+"""The share of history that clearing must free. It voids the provider's cache as a summary does, so
+by default it must free about as much. Less will do for the user's own trigger, or over budget."""
 
 
 class ClearToolResults(Editor):
@@ -61,8 +67,8 @@ class ClearToolResults(Editor):
             raise ValueError("placeholder must be some text: providers refuse an empty result.")
         self.rule = Clearing(
             through="",
-            include=None if include is None else _names("include", include),
-            exclude=_names("exclude", exclude),
+            include=None if include is None else tool_names("include", include),
+            exclude=tool_names("exclude", exclude),
             arguments=clear_arguments,
             placeholder=placeholder,
         )
@@ -80,21 +86,22 @@ class ClearToolResults(Editor):
         after = clearing.with_rule(window, {**self.rule, "through": through})
         least: float | None = self.clear_at_least
         if least is None:
-            least = total(window.movable) * (
-                0.2 if self.trigger or cuts.over(window) else WORTHWHILE
-            )
+            is_due = self.trigger or cuts.over(window)
+            least = total(window.movable) * (WORTHWHILE_IF_DUE if is_due else WORTHWHILE)
         return after if window.tokens - after.tokens >= max(1, least) else None
+
+    def step(self, window: Window, config: RunnableConfig) -> Flow[Window]:
+        """This does not ask `due`, which would build the cleared window a second time."""
+        return self.edit(window, config)
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         yield from ()
-        window = reported(self.name, "shortened", window, shorten_oversized(window))
-        if (after := self._cleared(window)) is None:
+        shortened = shorten_oversized(window)
+        if (after := self._cleared(shortened)) or shortened is not window:
+            check_possible(window)
+        window = reported(self.name, "shortened", window, shortened)
+        if after is None:
             return window
+        after = after.with_notes(usage=window.plan.get("usage", {}))
         tokens = min(ledger.allowance(window, self.ledger_tokens), window.tokens - after.tokens)
         return reported(self.name, "cleared", window, clearing.with_ledger(window, after, tokens))
-
-
-def _names(option: str, names: Collection[str]) -> list[str]:
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f'{option} must be a list of tools\' names, as in {option}=["search"].')
-    return sorted(names)

@@ -10,11 +10,12 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
 from lg_context.nodes.base import Node, Update, report
+from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.window import persist
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import check_possible
-from lg_context.window.plan import CHANNEL, Plan, read_plan
+from lg_context.window.plan import Plan, read_plan
 from lg_context.window.positions import NOWHERE, Positions, positions_of
 from lg_context.window.prompt import Prompt
 from lg_context.window.providers.checksums import without_stale_thinking
@@ -103,7 +104,7 @@ def reported(node: str, action: str, before: Window, after: Window, **figures: i
 
 def patch(before: Window, after: Window) -> Update:
     changes = after.changes(before) if after is not before else None
-    return {CHANNEL: {"patch": changes}} if changes else {}
+    return {PLAN: {"patch": changes}} if changes else {}
 
 
 def window_of(messages: Sequence[BaseMessage], plan: Plan, budget: Budget) -> Window:

@@ -11,11 +11,11 @@ from lg_context.flow import Flow, Request, call
 from lg_context.models import Model, load_model, setting
 from lg_context.nodes.base import Update, as_mapping, report
 from lg_context.nodes.editor import WindowNode, patch, prompt_of, reported
+from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.window import usage
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
-from lg_context.window.plan import CHANNEL
 from lg_context.window.providers import breakpoints, checksums, errors
 from lg_context.window.providers.server_history import check_stateless
 from lg_context.window.window import Window
@@ -82,9 +82,9 @@ class CallModel(WindowNode):
             prompt = breakpoints.request(window, self.model, self.cache_breakpoints)
             return call(self._with_tools(window.plan.get("tools")), "invoke", prompt, config)
 
-        before = self.read(state, planned=CHANNEL in state)
+        before = self.read(state, planned=PLAN in state)
         reply, window = yield from call_model(before, send)
-        return {self.messages_key: [reply], **(patch(before, window) if CHANNEL in state else {})}
+        return {self.messages_key: [reply], **(patch(before, window) if PLAN in state else {})}
 
 
 def call_model(window: Window, send: Send) -> Flow[tuple[Any, Window]]:
@@ -108,7 +108,7 @@ def call_model(window: Window, send: Send) -> Flow[tuple[Any, Window]]:
         )
     figures, totals = usage.of_call(window, reply)
     report("model", "called", **figures)
-    reply.response_metadata = {**reply.response_metadata, CHANNEL: figures}
+    reply.response_metadata = {**reply.response_metadata, PLAN: figures}
     return answer, checksums.after_reply(window, reply).with_notes(usage=totals)
 
 

@@ -18,7 +18,8 @@ from lg_context.window.placeholders import handle
 from lg_context.window.quotes import quoting
 from lg_context.window.tokens.tokenizer import estimate
 
-AROUND = 160  # Characters shown on each side of a match.
+AROUND = 160  # So many characters are shown on each side of a match, which is about two lines.
+SAMPLE = 20_000  # So many characters are enough to estimate how many make a token.
 
 Answer = tuple[str, dict[str, Any] | None]
 
@@ -47,7 +48,7 @@ def read_result_tool(*, page_tokens: int = 1000, messages_key: str = "messages")
 
 def _read(result: BaseMessage, page: int, search: str, page_tokens: int) -> Answer:
     text = plain(result)
-    sample = text[:: len(text) // 20_000 + 1] if not text.isascii() else text[:20_000]
+    sample = text[:SAMPLE] if text.isascii() else text[:: len(text) // SAMPLE + 1]
     size = max(1, page_tokens * len(sample) // max(1, estimate(sample)))
     page = max(1, page)
     if not search:

@@ -13,6 +13,7 @@ from langgraph.prebuilt import InjectedState
 from lg_context.flow import Flow, arun, off_loop, run
 from lg_context.messages.calls import calls
 from lg_context.messages.content import plain, speaker
+from lg_context.messages.fields import hash_of
 from lg_context.messages.kinds import is_filler, is_request
 from lg_context.nodes.base import as_mapping, report
 from lg_context.nodes.editor import Editor, prompt_of
@@ -33,18 +34,16 @@ from lg_context.window.own_tools import OWN_TOOLS, RECALL_TOOL
 from lg_context.window.plan import Span
 from lg_context.window.prompt import Prompt
 from lg_context.window.quotes import QUOTES, quoting
-from lg_context.window.tokens.counter import fingerprint
 from lg_context.window.tokens.tokenizer import estimate
 from lg_context.window.window import Window
 
-MOST = 3000
-LEAST = 300
-OF_WHAT_LEFT = 1 / 6
+LEAST, MOST, OF_WHAT_LEFT = 300, 3000, 1 / 6
 """Quotes are billed in full on each turn, where the history that they stand for would be billed
-at a tenth. So they grow with that history, from `LEAST` to `MOST` tokens."""
-OF_ROOM = 0.25  # What recall may take even if history must give way.
-BESIDE_TOOLS = 0.35  # The most that it takes of the room that a tool loop will need.
-FRAME = 56  # Tokens in the quotes' heading, and the fillers around it.
+at a tenth. So they take this share of that history, from `LEAST` to `MOST` tokens."""
+OF_ROOM = 0.25  # Recall may take this share of the room even if history must give way.
+BESIDE_TOOLS = 0.35  # It takes no more if there are tools, whose results will need the room.
+FRAME = 56  # The quotes' heading and the fillers around it take about this many tokens.
+SKIPS = 8  # After so many passages that do not fit, the room is nearly full and the search ends.
 
 
 class Recall(Editor):
@@ -93,7 +92,8 @@ class Recall(Editor):
         request, earlier, spans = request_text(window), window.plan.get("recalled"), []
         if not is_courtesy(request):
             queries = [request]
-            # If the previous turn needed no quotes, its subject is in the prompt.
+            # A request such as "and the second?" is also searched by the turn before it, unless
+            # that turn needed no quotes, which means that its subject is still in the prompt.
             if leans_back(request) and not (earlier and not earlier["spans"]):
                 queries.append("\n".join(previous_turn(window)))
             hits = yield from _search(
@@ -130,8 +130,8 @@ def recall_tool(
     searcher = Searcher(RECALL_TOOL, embeddings, timeout)
 
     def flow(query: str, state: Any, config: RunnableConfig) -> Flow[Answer]:
-        layout = prompt_of(as_mapping(state), messages_key)
-        hits = yield from _search(searcher, layout, [query], config, asked=True)
+        prompt = prompt_of(as_mapping(state), messages_key)
+        hits = yield from _search(searcher, prompt, [query], config, asked=True)
         if spans := hits.within(max_tokens, estimate):
             return f"Passages: {len(spans)}.", quoting(spans)
         return "Nothing that has left your context matches. Try other words.", None
@@ -174,7 +174,7 @@ class Hits:
             if (size := count(line) + 2 * (end - start < len(texts[index]))) <= tokens:
                 chosen.append((index, start, end))
                 tokens -= size
-            elif (too_long := too_long + 1) > 8:
+            elif (too_long := too_long + 1) > SKIPS:
                 break
         spans: list[Span] = []
         for index, start, end in sorted(chosen):
@@ -187,60 +187,64 @@ class Hits:
 
 def _search(
     searcher: Searcher,
-    layout: Prompt,
+    prompt: Prompt,
     queries: list[str],
     config: RunnableConfig,
     *,
     asked: bool,
     most: int | None = None,
 ) -> Flow[Hits]:
-    """Search before the request; or if the model `asked`, everywhere and without rivals."""
+    """Search the messages before the request. If the model `asked` by its tool, search them all.
+
+    Unasked, a passage must also match better than its rivals: the replies and results in the
+    prompt.
+    """
     from lg_context.search.relevance import worth_quoting
 
-    end = len(layout.messages) if asked else layout.request
+    end = len(prompt.messages) if asked else prompt.request
     start = max(0, end - most) if most else 0
-    messages = layout.messages[start:end]
-    whole = [index - start for index in _whole(layout, end) if index >= start]
+    messages = prompt.messages[start:end]
+    whole = [index - start for index in _whole(prompt, end) if index >= start]
     if len(whole) == len(messages):
         return Hits(messages, [])
-    thread = thread_of(layout, config)
+    thread = thread_of(prompt, config)
     texts = Texts(thread, _keys(messages), lambda index: _searchable(messages[index]))
     found = yield from searcher.search(texts, queries, thread)
-    # A request in the prompt is no rival: it may be this same question, asked before.
-    rivals = [i for i in whole if not (asked or start + i < layout.head or is_request(messages[i]))]
+    # An earlier request is no rival, since it may be this same question and holds no answer.
+    rivals = [i for i in whole if not (asked or start + i < prompt.head or is_request(messages[i]))]
     rows, confidence, size = worth_quoting(found, whole, rivals, seeks(queries[0]))
-    passages, owners = found.passages, found.owners
+    passages, owners = found.corpus.passages, found.corpus.owners
     ranked = ((int(owners[row]), passages[row].start, passages[row].end) for row in rows)
-    return Hits(messages, ranked, confidence, size // 4)
+    return Hits(messages, ranked, confidence, size // 4)  # A token is about four bytes.
 
 
-def _whole(layout: Prompt, end: int) -> Sequence[int]:
+def _whole(prompt: Prompt, end: int) -> Sequence[int]:
     """Positions of the messages before `end` that have not left the prompt, even in part."""
-    if layout.tail == layout.head and not any(map(layout.plan.get, ("cleared", "shortened"))):
+    if prompt.tail == prompt.head and not any(map(prompt.plan.get, ("cleared", "shortened"))):
         return range(end)
-    shown = ((layout.index(m.id), m) for step in layout.history for m in step.shown)
+    shown = ((prompt.index(m.id), m) for step in prompt.history for m in step.shown)
     whole = (
         index
         for index, copy in shown
         if 0 <= index < end
-        and (copy.type != "tool" or copy.content == layout.messages[index].content)
+        and (copy.type != "tool" or copy.content == prompt.messages[index].content)
     )
-    return [*range(layout.head), *dict.fromkeys(whole)]
+    return [*range(prompt.head), *dict.fromkeys(whole)]
 
 
 def _keys(messages: Sequence[BaseMessage]) -> list[int]:
-    """A hash of what each message says. This is all that a search costs for an old message."""
+    """A hash of each message's text and calls, which is all that an old message costs a search."""
     return [
         hash(content)
-        if isinstance(content := fields["content"], str)
+        if type(content := fields["content"]) is str
         and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
-        else fingerprint([content, fields.get("tool_calls"), fields.get("invalid_tool_calls")])
+        else hash_of([content, fields.get("tool_calls"), fields.get("invalid_tool_calls")])
         for fields in map(vars, messages)
     ]
 
 
 def _searchable(message: BaseMessage) -> str:
-    """An earlier search is no answer to this one."""
+    """A message's text, unless it calls or answers our own tools, which only repeat others."""
     made, artifact = calls(message), message.__dict__.get("artifact")
     searches = made and not message.text and all(call["name"] in OWN_TOOLS for call in made)
     quotes = isinstance(artifact, dict) and QUOTES in artifact

@@ -23,19 +23,20 @@ from lg_context.nodes.searching import (
     thread_of,
     unanswered,
 )
-from lg_context.search.index import Texts
+from lg_context.search.index import TOOLS, Texts
 from lg_context.search.terms import asks, is_courtesy, leans_back, words
 from lg_context.window.budget import Budget
-from lg_context.window.options import whole_number
+from lg_context.window.options import tool_names, whole_number
 from lg_context.window.own_tools import FIND_TOOL, OWN_TOOLS
 from lg_context.window.plan import read_plan
 from lg_context.window.window import Window
 
-SHARE = 0.25
-CROWDING = 0.5  # Of the budget. Schemas above it are selected however few they are.
-PROVIDERS_MOST = 128  # Tools in one request to OpenAI.
-NEEDED = 3  # A set stays as it is while it holds so many of the best matches.
-FOUND = 5  # Tools that one call of `find_tools` adds.
+SHARE, CROWDING = 0.25, 0.5
+"""Schemas above the first share of the budget are worth selecting from. Above the second, they
+leave too little for the conversation, even if only a few can be left out."""
+PROVIDERS_MOST = 128  # OpenAI takes no more tools in one request.
+NEEDED = 3  # A change voids the provider's cache, so a set stays while it has the best three.
+FOUND = 5  # A call of `find_tools` adds this many, since the best match is often not the right one.
 
 
 class Catalogue(NamedTuple):
@@ -75,8 +76,7 @@ class SelectTools(Editor):
     ) -> None:
         super().__init__(budget, messages_key)
         self.max_tools = whole_number("max_tools", max_tools, least=1)
-        if isinstance(always, str) or not all(isinstance(name, str) for name in always):
-            raise TypeError('always must be a list of tools\' names, as in always=["search"].')
+        always = tool_names("always", always)
         if budget.tools and (unknown := set(always) - set(budget.tools)):
             raise ValueError(f"always names {sorted(unknown)}, which are not among the tools.")
         if share is not None and not (type(share) in (int, float) and 0 <= share <= 1):
@@ -101,7 +101,7 @@ class SelectTools(Editor):
         return stale or not {*fixed, *self._latest_calls(window)} <= set(current)
 
     def step(self, window: Window, config: RunnableConfig) -> Flow[Window]:
-        """Unlike other nodes, this one can rescue a prompt whose tools do not fit."""
+        """This skips the check that the prompt can fit, since fewer tools may make it fit."""
         return (yield from self.edit(window, config)) if self.due(window) else window
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
@@ -182,7 +182,7 @@ class SelectTools(Editor):
             return []
         optional = self._catalogue(window.budget).optional
         names, described = list(optional), list(chain.from_iterable(optional.values()))
-        texts = Texts(("tools",), list(map(hash, described)), described.__getitem__)
+        texts = Texts(TOOLS, list(map(hash, described)), described.__getitem__)
         found = yield from self.searcher.search(texts, queries, thread_of(window, config))
         rankings = (ranked_tools(found, match, len(names)) for match in found.matches)
         return [[names[at] for at in ranking] for ranking in rankings]
@@ -206,7 +206,7 @@ def _spare(window: Window) -> int:
 
 
 def _fitting(window: Window, fixed: list[str], wanted: list[str]) -> list[str]:
-    """The first tool if it fits at all, and the others while they leave room to talk."""
+    """The wanted tools that fit: the first in all the spare room, and the rest in half of it."""
     size = window.budget.tool_tokens
     chosen: list[str] = []
     tokens = size(fixed)
@@ -225,7 +225,8 @@ def _queries(window: Window, fresh: bool) -> list[tuple[str, int]]:
         return []
     request, (before, reply) = request_text(window), previous_turn(window)
     queries = [] if is_courtesy(request) else [(request, NEEDED)]
-    if reply and (asks(reply) or leans_back(request)):  # The request may accept an offer.
+    # A request such as "yes" may accept an offer that the reply made.
+    if reply and (asks(reply) or leans_back(request)):
         queries.append((reply, 1 if queries else NEEDED))
     if before and leans_back(request):
         queries.append((before, 1))

@@ -13,9 +13,18 @@ from lg_context.window.budget import Budget
 from lg_context.window.compaction import cuts, ledger, summary
 from lg_context.window.compaction.extract import passages_of
 from lg_context.window.compaction.fit import shorten_oversized
-from lg_context.window.options import Size, Trigger, optional_number, parse_size, parse_trigger
+from lg_context.window.options import (
+    Size,
+    Trigger,
+    optional_number,
+    parse_size,
+    parse_trigger,
+    seconds,
+)
 from lg_context.window.steps import Step
 from lg_context.window.window import Window
+
+OF_ITS_WINDOW = 0.75  # A chunk leaves a quarter of the summarizer's window for its reply.
 
 
 class Summarize(Editor):
@@ -60,11 +69,9 @@ class Summarize(Editor):
         )
         if not isinstance(prompt, str) or "{messages}" not in prompt:
             raise ValueError("prompt must be a string that holds {messages}, where they are put.")
-        if not isinstance(timeout, int | float) or timeout <= 0:
-            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
         self.trigger = None if trigger is None else parse_trigger(trigger)
         self.keep = None if keep is None else parse_size("keep", keep)
-        self.prompt, self.timeout = prompt, timeout
+        self.prompt, self.timeout = prompt, seconds(timeout)
         self.summary_tokens = optional_number("summary_tokens", summary_tokens, least=1)
         self.ledger_tokens = optional_number("ledger_tokens", ledger_tokens)
         self.chunk_tokens = optional_number("chunk_tokens", chunk_tokens, least=SMALLEST_CHUNK)
@@ -84,7 +91,9 @@ class Summarize(Editor):
         writer = self._writer(window, config)
         written = yield from self._summary(window, unread, writer)
         if self.persist and writer.failed and window.tokens <= window.limit:
-            return window  # Deleting can wait for a better summary.
+            # Nothing is deleted for a mere extract, while the prompt fits and the model may
+            # recover.
+            return window
         gone = {step.start for step in leaving}
         staying = [m for step in window.history if step.start not in gone for m in step.shown]
         identifiers = ledger.updated(
@@ -105,7 +114,7 @@ class Summarize(Editor):
     def _writer(self, window: Window, config: RunnableConfig) -> Summarizer:
         count = window.budget.counter.remembered
         own = (setting(self.model, "profile") or {}).get("max_input_tokens")
-        fits = int(0.75 * own) if own else window.budget.limit
+        fits = int(OF_ITS_WINDOW * own) if own else window.budget.limit
         chunk = self.chunk_tokens or max(SMALLEST_CHUNK, fits - count(self.prompt))
         return Summarizer(self.model, self.prompt, chunk, self.timeout, count, config)
 
@@ -124,7 +133,7 @@ class Summarize(Editor):
 
 
 def _check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> Flow[None]:
-    """A subgraph that starts afresh on each turn would summarize its parent's turns every time."""
+    """Refuse a subgraph that forgets its plan, as it would summarize the same turns every time."""
     namespaces, settings = parents(config), config.get("configurable", {})
     afresh = any(":" in namespace for namespace in namespaces) and not window.plan.get("shared")
     earlier = {window.messages[step.start].id for step in leaving if step.start < window.request}

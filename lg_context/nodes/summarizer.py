@@ -19,8 +19,12 @@ from lg_context.window.compaction.extract import extract, passages_of
 from lg_context.window.compaction.summary import Passage
 from lg_context.window.placeholders import clip, fill
 from lg_context.window.providers.errors import is_too_long
+from lg_context.window.tokens.counter import PER_MESSAGE
 
-SMALLEST_CHUNK = 200
+SMALLEST_CHUNK, SMALLEST_SUMMARY = 200, 40  # In fewer tokens, nothing useful can be read or said.
+ASKED = 2 / 3  # Models overrun the length that they are given, so they are asked for less.
+WORDS_A_TOKEN = 3 / 4
+BYTES_A_KEPT_TOKEN = 7  # A token is about four bytes, so an extract frees at least two fifths.
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Summarizer:
     def write(self, passages: list[Passage], share: int) -> Flow[str]:
         """A summary of all the passages, within `share` tokens."""
         while self.model is not None and not self.failed:
-            text = yield from self._read(passages, max(40, share * 2 // 3))
+            text = yield from self._read(passages, max(SMALLEST_SUMMARY, int(ASKED * share)))
             if self.count(text) <= share:
                 return text
             read, passages = sum(len(said) for _, said in passages), passages_of(text)
@@ -52,8 +56,8 @@ class Summarizer:
 
     def _extract(self, passages: list[Passage], tokens: int) -> str:
         whole = "\n".join(map(summary.line, passages))
-        # An extract must be well short of what it replaces, or nothing is freed.
-        tokens = min(tokens, max(40, len(whole.encode(errors="replace")) // 7))
+        most = len(whole.encode(errors="replace")) // BYTES_A_KEPT_TOKEN
+        tokens = min(tokens, max(SMALLEST_SUMMARY, most))
         return extract(passages, tokens, self.count) or clip(whole, tokens // 2)
 
     def _read(self, passages: list[Passage], tokens: int) -> Flow[str]:
@@ -65,7 +69,9 @@ class Summarizer:
 
     def _ask(self, chunk: list[Passage], tokens: int) -> Flow[str | None]:
         transcript = "\n".join(map(summary.line, chunk))
-        text = fill(self.prompt, {"messages": transcript, "words": str(tokens * 3 // 4)})
+        text = fill(
+            self.prompt, {"messages": transcript, "words": str(int(WORDS_A_TOKEN * tokens))}
+        )
         config = merge_configs(self.config, {"tags": [TAG_NOSTREAM], "run_name": "summarizer"})
         try:
             request = call(self.model, "invoke", [HumanMessage(text)], config)
@@ -82,13 +88,13 @@ class Summarizer:
         self.figures.update(
             summarizer_calls=1,
             summarizer_input_tokens=usage.get("input_tokens")
-            or self.count(self.prompt) + sum(self.count(said) + 3 for _, said in chunk),
+            or self.count(self.prompt) + sum(self.count(said) + PER_MESSAGE for _, said in chunk),
             summarizer_output_tokens=usage.get("output_tokens") or self.count(note),
         )
         return note or self._fail("EmptyReply")
 
     def _fail(self, error: str) -> str | None:
-        # Only the error's type: its text may quote the conversation.
+        # Only the error's type is reported, since its text may quote the conversation.
         report("summarize", "failed", level=logging.WARNING, error=error)
         self.figures["summarizer_failures"] += 1
         return None

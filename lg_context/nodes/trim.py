@@ -1,4 +1,4 @@
-"""The hard backstop."""
+"""`Trim`: the last node before the model, which makes any prompt fit."""
 
 import math
 

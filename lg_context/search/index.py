@@ -1,46 +1,53 @@
 """What is known of texts that have been searched, so that each is read and embedded once."""
 
-from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count, repeat
-from operator import is_
-from threading import Lock
-from typing import TYPE_CHECKING, NamedTuple, cast
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, NamedTuple
 
 from langchain_core.embeddings import Embeddings
 
 from lg_context import provenance
 from lg_context.flow import Flow, call, within
+from lg_context.recent import Recent
 from lg_context.search.passages import OVERHEAD, Passage, passages
 
 if TYPE_CHECKING:
-    from lg_context.search.scores import Found
+    from lg_context.search.scores import Corpus, Found
 
-MEMORY = 256 * 2**20  # Bytes, past which the threads searched least recently are dropped.
-KEYWORD_MEMORY = 16 * 2**20  # Without vectors, a dropped thread is cheap to index again.
-BATCH = 64  # Passages in one call of the embeddings.
-EMBEDDED_OF_A_TEXT = 32  # Passages. Keywords alone reach the rest of a long text.
-EMBEDDED_IN_A_SEARCH = 2048  # The latest come first, and later searches catch up.
-QUERY = 2000  # Characters read of a query: its head and its tail.
+MEMORY, KEYWORD_MEMORY = 256 * 2**20, 32 * 2**20
+"""Bytes of index kept, with and without vectors. Vectors cost money or seconds to make again."""
+BATCH = 64
+"""Passages in one call of the embeddings, which is within every provider's limit."""
+EMBEDDED_OF_A_TEXT, EMBEDDED_IN_A_SEARCH = 32, 2048
+"""These bound a turn's wait. Keywords still reach the other passages, and later turns catch up."""
+QUERY = 2000
+"""Characters read of a long query, from its start and its end, where the question usually is."""
+TOOLS = ("tools",)
+"""The scope of all tools' descriptions. No thread's id is a tuple."""
 
 
 class Texts(NamedTuple):
     """The texts to search. One is read only if its key, a hash of its content, is new."""
 
     scope: Hashable
-    """What is dropped from the index together: a thread's id, or a set of tools."""
-    keys: Sequence[int]
+    """What is dropped from the index together: a thread's id, or `TOOLS`."""
+    keys: list[int]
     read: Callable[[int], str]
 
 
 @dataclass(slots=True)
-class _Shelf:
+class Scope:
     texts: dict[int, list[Passage]] = field(default_factory=dict)
-    added: int = OVERHEAD
-    counted: int = 0
-    """Bytes held, and how many of them the index's total includes."""
+    """The passages of each text and query, by its key. Other branches of a thread share them."""
+    corpus: "Corpus | None" = None
+    """The texts that were searched last, which the next search usually only extends."""
+    memory: int = OVERHEAD
+
+    def passages(self, key: int, read: Callable[[], list[Passage]]) -> list[Passage]:
+        if (known := self.texts.get(key)) is None:
+            known = self.texts[key] = read()
+            self.memory += sum(passage.memory for passage in known)
+        return known
 
 
 class Index:
@@ -52,110 +59,82 @@ class Index:
 
     def __init__(self, embeddings: Embeddings | None) -> None:
         self.embeddings = embeddings
-        self.memory = 0
-        self._shelves: OrderedDict[Hashable, _Shelf] = OrderedDict()
-        self._lock = Lock()
+        self.limit = KEYWORD_MEMORY if embeddings is None else MEMORY
+        self.threads = Recent[Hashable, Scope](self.limit, lambda scope: scope.memory)
+        self.tools = Scope()
         provenance.listeners.add(self)
 
     def thread_erased(self, thread_id: str) -> None:
-        with self._lock:
-            if shelf := self._shelves.pop(str(thread_id), None):
-                self.memory -= shelf.counted
+        self.threads.take(str(thread_id))
 
     def search(
         self, texts: Texts, queries: Sequence[str], thread: Hashable, timeout: float
     ) -> "Flow[Found]":
         """Match `thread`'s queries against the texts. The code between its requests blocks."""
-        from lg_context.search.scores import Found, Match
+        from lg_context.search.scores import EMPTY, Found, Match
 
-        shelf, own = self._shelf(texts.scope), self._shelf(thread)
-        known = list(map(shelf.texts.get, texts.keys))
-        for position in compress(count(), map(is_, known, repeat(None))):
-            key = texts.keys[position]
-            if (same := shelf.texts.get(key)) is None:
-                same = _put(shelf, key, passages(texts.read(position)))
-            known[position] = same
-        found = Found(cast("list[list[Passage]]", known))
-        queries = [
-            q if len(q) <= QUERY else f"{q[: QUERY // 2]}\n{q[-QUERY // 2 :]}" for q in queries
-        ]
-        keys = [hash(("query", query)) for query in queries]
-        asked = [
-            (own.texts.get(key) or _put(own, key, [Passage.of(query)]))[0]
-            for key, query in zip(keys, queries, strict=True)
-        ]
+        self.threads.put(thread, own := self.threads.get(thread) or Scope())
+        scope = self.tools if texts.scope == TOOLS else own
+        scope.corpus = corpus = (scope.corpus or EMPTY).of(
+            texts.keys, lambda at: scope.passages(texts.keys[at], lambda: passages(texts.read(at)))
+        )
+        asked = {
+            query: own.passages(hash(("query", query)), lambda: [Passage.of(query)])[0]  # noqa: B023
+            for query in map(_ends, queries)
+        }
+        error = None
         try:
-            if self.embeddings is not None and found.passages:
-                for passage, query in zip(asked, queries, strict=True):
-                    yield from self._embed_query(own, passage, query, timeout)
-                width = max(len(passage.vector) for passage in asked)
-                waiting = found.unembedded(width, EMBEDDED_OF_A_TEXT)[:EMBEDDED_IN_A_SEARCH]
-                yield from self._embed(shelf, texts, waiting, timeout)
-        except Exception as error:
-            found.error = error
-        finally:
-            self._settle(texts.scope, shelf, texts.keys)
-            self._settle(thread, own, None)
-        found.matches = [Match(found.passages, passage) for passage in asked]
-        return found
-
-    def _embed_query(
-        self, shelf: _Shelf, passage: Passage, text: str, timeout: float
-    ) -> Flow[None]:
-        if text.strip() and not passage.vector:
-            vector = yield within(timeout, call(self.embeddings, "embed_query", text))
-            _attach(shelf, [passage], [vector])
+            if self.embeddings is not None and corpus.passages:
+                yield from self._embed(own, scope, corpus, texts, asked, timeout)
+        except Exception as caught:
+            error = caught.with_traceback(None)
+        if scope.memory > self.limit and len(scope.texts) > 2 * len(texts.keys):
+            # Most of it is from edits and other branches, which now go.
+            scope.texts = {key: scope.texts[key] for key in texts.keys if key in scope.texts}
+            scope.memory = sum(passage.memory for passage in corpus.passages)
+        if self.threads.get(thread) is own:  # The thread may have been erased during the search.
+            self.threads.put(thread, own)
+        return Found(corpus, [Match(corpus, asked[_ends(query)]) for query in queries], error)
 
     def _embed(
-        self, shelf: _Shelf, texts: Texts, waiting: list[tuple[Passage, int]], timeout: float
+        self,
+        own: Scope,
+        scope: Scope,
+        corpus: "Corpus",
+        texts: Texts,
+        asked: dict[str, Passage],
+        timeout: float,
     ) -> Flow[None]:
+        for query, passage in asked.items():
+            if query.strip() and not passage.vector:
+                vector = yield within(timeout, call(self.embeddings, "embed_query", query))
+                _attach(own, [passage], [vector])
+        width = max(len(passage.vector) for passage in asked.values())
+        waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)[:EMBEDDED_IN_A_SEARCH]
         for at in range(0, len(waiting), BATCH):
             batch = waiting[at : at + BATCH]
             whole = {owner: texts.read(owner) for owner in {owner for _, owner in batch}}
             pieces = [whole[owner][passage.start : passage.end] for passage, owner in batch]
             vectors = yield within(timeout, call(self.embeddings, "embed_documents", pieces))
-            _attach(shelf, [passage for passage, _ in batch], vectors)
-
-    def _shelf(self, scope: Hashable) -> _Shelf:
-        with self._lock:
-            shelf = self._shelves.setdefault(scope, _Shelf())
-            self._shelves.move_to_end(scope)
-            return shelf
-
-    def _settle(self, scope: Hashable, shelf: _Shelf, live: Sequence[int] | None) -> None:
-        """Count what the shelf has gained, and keep within the limit."""
-        most = MEMORY if self.embeddings is not None else KEYWORD_MEMORY
-        with self._lock:
-            if self._shelves.get(scope) is not shelf:  # It was erased during the search.
-                return
-            if live and shelf.added > max(most, shelf.counted):  # Other branches and edits go.
-                kept = {key: shelf.texts[key] for key in live if key in shelf.texts}
-                shelf.added = sum(passage.memory for known in kept.values() for passage in known)
-                shelf.texts = kept
-            self.memory += shelf.added - shelf.counted
-            shelf.counted = shelf.added
-            self._shelves.move_to_end(scope)
-            # The last two stay: a thread and its tools, which would be embedded on every turn.
-            while self.memory > most and len(self._shelves) > 2:
-                self.memory -= self._shelves.popitem(last=False)[1].counted
+            _attach(scope, [passage for passage, _ in batch], vectors)
 
 
-def _put(shelf: _Shelf, key: int, new: list[Passage]) -> list[Passage]:
-    shelf.texts[key] = new
-    shelf.added += sum(passage.memory for passage in new)
-    return new
+def _ends(query: str) -> str:
+    return query if len(query) <= QUERY else f"{query[: QUERY // 2]}\n{query[-QUERY // 2 :]}"
 
 
-def _attach(shelf: _Shelf, waiting: list[Passage], vectors: object) -> None:
-    from lg_context.search.scores import packed
+def _attach(scope: Scope, waiting: list[Passage], vectors: object) -> None:
+    from lg_context.vectors import unit
 
-    for passage, vector in zip(waiting, packed(vectors, len(waiting)), strict=True):
-        shelf.added += len(vector) - len(passage.vector)
-        passage.vector = vector
+    if (matrix := unit(vectors)).ndim != 2 or len(matrix) != len(waiting):
+        raise ValueError("The embeddings did not return one vector for each text.")
+    for passage, vector in zip(waiting, matrix, strict=True):
+        scope.memory += vector.nbytes - len(passage.vector)
+        passage.vector = vector.tobytes()
 
 
-_indexes: WeakValueDictionary[int, Index] = WeakValueDictionary()
-_recent: deque[Index] = deque(maxlen=2)  # Some servers build a new graph for each request.
+# Some servers build a new graph for each request, so an index must outlive its nodes.
+_indexes = Recent[int, Index](4)
 
 
 def index_for(embeddings: Embeddings | None) -> Index:
@@ -165,7 +144,5 @@ def index_for(embeddings: Embeddings | None) -> Index:
             "embeddings must be a LangChain Embeddings, such as LocalEmbeddings(), or None, "
             f"not {type(embeddings).__name__}."
         )
-    if (index := _indexes.get(id(embeddings))) is None:
-        index = _indexes[id(embeddings)] = Index(embeddings)
-        _recent.append(index)
+    _indexes.put(id(embeddings), index := _indexes.get(id(embeddings)) or Index(embeddings))
     return index

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from lg_context.search.terms import terms
 
-WIDTH = 700  # Bytes of UTF-8, which are about as many tokens in any script.
-LONGEST = 20_000_000  # Characters searched of one text.
-OVERHEAD = 400  # Bytes that a passage's Python objects take.
+WIDTH = 700  # A passage is a paragraph, measured in bytes, since those track tokens in any script.
+LONGEST = 20_000_000  # Only so many characters of one text are searched, to bound memory.
+OVERHEAD = 400  # A passage's Python objects take about this many bytes.
 _BREAKS = (("\n",), (". ", "。", "？", "！"), (" ", ",", "，"))
 
 
@@ -17,11 +17,11 @@ class Passage:
     start: int
     end: int
     size: int
-    """Bytes of UTF-8."""
+    """Its length in bytes of UTF-8."""
     terms: bytes
     """A 64-bit hash of each term, which Python salts for this process."""
     vector: bytes = b""
-    """Single-precision, of length 1. Empty until it is embedded."""
+    """Its unit vector as 32-bit floats, or empty until it is embedded."""
 
     @classmethod
     def of(cls, text: str, start: int = 0) -> "Passage":

@@ -1,7 +1,6 @@
 """Which passages of a conversation are worth quoting, and which tools worth offering."""
 
 from collections.abc import Collection
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +42,10 @@ def worth_quoting(
     They help less if `rivals`, some of those texts, match as well. A second query is the previous
     turn, which counts for less.
     """
-    among, shown = ~np.isin(found.owners, list(whole)), np.isin(found.owners, list(rivals))
+    among, shown = (
+        ~np.isin(found.corpus.owners, list(whole)),
+        np.isin(found.corpus.owners, list(rivals)),
+    )
     scores, confidence = np.zeros(len(among)), 0.0
     for match, weight in zip(found.matches, (1.0, 0.8), strict=False):
         if sure := _confidence(match, among, shown & (weight == 1), sought):
@@ -55,7 +57,7 @@ def worth_quoting(
     kernel = np.concatenate([NEIGHBOURS[::-1], [1], NEIGHBOURS])
     spread: Scores = np.convolve(scores**2, kernel)[len(NEIGHBOURS) : -len(NEIGHBOURS)] * among
     rows = best(spread, float(np.interp(confidence, (0, 1), CUTOFF) * spread.max()))
-    sizes = np.fromiter(map(attrgetter("size"), found.passages), np.int64, len(among))
+    sizes = found.corpus.sizes
     return Quotable(rows, confidence, int(sizes @ among))
 
 
@@ -76,7 +78,7 @@ def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
 
     def by_tool(scores: Scores, absent: float) -> Scores:
         texts: Scores = np.full(2 * count, absent)
-        np.fmax.at(texts, found.owners, scores)
+        np.fmax.at(texts, found.corpus.owners, scores)
         return texts.reshape(count, 2) @ np.array([NAME, 1], np.float64)
 
     return best(fused(by_tool(match.keywords, 0.0), by_tool(match.meaning, np.nan), TOOLS_MEANING))

@@ -1,68 +1,104 @@
-"""How well passages match a query. This module alone needs numpy, and is imported on first use."""
+"""How well passages match a query. It loads numpy, and so is imported at the first search."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from itertools import chain, compress
-from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lg_context.search.passages import Passage
-from lg_context.vectors import unit
 
 Scores = NDArray[np.float64]
+Numbers = NDArray[np.int64]
 
-K1, B = 1.2, 0.6  # BM25's saturation of repeated terms, and its correction for length.
-NEARER = 0.08  # Of the way from a query's mean cosine to 1.
-WHOLE = 10  # Rare terms that cover a query, however long it is.
-
-
-def packed(vectors: Any, count: int) -> list[bytes]:
-    """An embedding model's answer for `count` texts, as `Passage.vector`."""
-    matrix = unit(vectors)
-    if matrix.ndim != 2 or len(matrix) != count:
-        raise ValueError("The embeddings did not return one vector for each text.")
-    return [row.tobytes() for row in matrix]
+K1, B = 1.2, 0.6
+"""BM25's usual saturation of repeated terms, and its correction for a passage's length."""
+NEARER = 0.08
+"""A passage is near a query only if its cosine is this share of the way from the mean to 1."""
+WHOLE = 10
+"""Matching this many rare terms counts as covering a query, however long the query is."""
+UNSORTED = 4000
+"""New terms are searched one by one until there are this many, since sorting reads them all."""
 
 
-class Found:
-    """The passages of the texts searched, in order, and how each query matches them."""
+class Corpus(NamedTuple):
+    """The passages of some texts, in order. It is never changed, so searches can share it."""
 
-    def __init__(self, texts: Sequence[list[Passage]]) -> None:
-        self.passages = list(chain.from_iterable(texts))
-        counts = _lengths(texts)
-        self.owners = np.repeat(np.arange(len(texts)), counts)
-        """For each passage, the position of its text."""
-        self._firsts = counts.cumsum() - counts
-        self.matches: list[Match] = []
-        self.error: Exception | None = None
-        """Why the embeddings failed, if they did."""
+    keys: list[int]
+    passages: list[Passage]
+    owners: Numbers
+    """For each passage, the position of its text."""
+    sizes: Numbers
+    lengths: Numbers
+    """For each passage, its bytes and its number of terms."""
+    sorted: Numbers
+    unsorted: Numbers
+    """Each has two rows: the hashes of terms, and the passage in which each stands."""
+
+    def of(self, keys: list[int], read: Callable[[int], list[Passage]]) -> "Corpus":
+        """The corpus of the texts with these keys. If they start with its own, it is extended."""
+        old = self if keys[: len(self.keys)] == self.keys else EMPTY
+        texts = list(map(read, range(len(old.keys), len(keys))))
+        new = list(chain.from_iterable(texts))
+        owners = np.repeat(np.arange(len(old.keys), len(keys)), _lengths(texts))
+        sizes = np.array([passage.size for passage in new], np.int64)
+        lengths = _lengths([passage.terms for passage in new]) // 8
+        terms = np.frombuffer(b"".join([passage.terms for passage in new]), np.int64)
+        rows = np.repeat(np.arange(len(new)) + len(old.passages), lengths)
+        ordered, rest = old.sorted, np.concatenate([old.unsorted, [terms, rows]], axis=1)
+        if old.keys and rest.shape[1] > UNSORTED:
+            ordered, rest = np.concatenate([ordered, rest], axis=1), EMPTY.unsorted
+            ordered = np.take(ordered, np.argsort(ordered[0], kind="stable"), axis=1)
+        columns = ((old.owners, owners), (old.sizes, sizes), (old.lengths, lengths))
+        owners, sizes, lengths = map(np.concatenate, columns)
+        return Corpus(keys, old.passages + new, owners, sizes, lengths, ordered, rest)
+
+    def rows_with(self, term: int) -> Numbers:
+        """The passages that hold a term, each as often as it does."""
+        start, end = self.sorted[0].searchsorted(term), self.sorted[0].searchsorted(term, "right")
+        return np.concatenate(
+            [self.sorted[1, start:end], self.unsorted[1][self.unsorted[0] == term]]
+        )
 
     def unembedded(self, width: int, most: int) -> list[tuple[Passage, int]]:
-        """Of each text's first `most` passages, those with no vector of this width, each once and
-        with its text's position. The latest come first."""
-        lacking = _lengths(list(map(attrgetter("vector"), self.passages))) != width
-        early = np.arange(len(lacking)) - self._firsts[self.owners] < most
-        rows = np.flatnonzero(lacking & early & (width > 0))[::-1].tolist()
-        return list(
-            {id(self.passages[r]): (self.passages[r], int(self.owners[r])) for r in rows}.values()
-        )
+        """Of each text's first `most` passages, those with no vector of this width, latest first.
+
+        Each comes with the position of its text. One that several equal texts share comes once.
+        """
+        lacking = _lengths([passage.vector for passage in self.passages]) != width
+        is_early = np.arange(len(lacking)) - self.owners.searchsorted(self.owners) < most
+        rows = np.flatnonzero(lacking & is_early & (width > 0))[::-1].tolist()
+        found = {id(self.passages[r]): (self.passages[r], int(self.owners[r])) for r in rows}
+        return list(found.values())
+
+
+_NONE, _NO_TERMS = np.zeros(0, np.int64), np.zeros((2, 0), np.int64)
+EMPTY = Corpus([], [], _NONE, _NONE, _NONE, _NO_TERMS, _NO_TERMS)
+
+
+class Found(NamedTuple):
+    corpus: Corpus
+    matches: "list[Match]"
+    """One for each query."""
+    error: Exception | None
+    """Why the embeddings failed, if they did."""
 
 
 class Match:
     """A query's scores for each passage."""
 
-    def __init__(self, passages: Sequence[Passage], query: Passage) -> None:
-        self.keywords, self.coverage = _keywords(passages, query)
-        """BM25; and the share of the query's terms, by rarity, that each passage holds."""
-        self.meaning, self.nearness = _meaning(passages, query.vector)
-        """Standard deviations above the mean; and the cosine as seen from the passages' centre,
-        which unlike a plain cosine means much the same in each model. NaN with no vector."""
+    def __init__(self, corpus: Corpus, query: Passage) -> None:
+        self.keywords, self.coverage = _keywords(corpus, query)
+        """BM25, and the share of the query's terms, weighted by rarity, that a passage holds."""
+        self.meaning, self.nearness = _meaning(corpus.passages, query.vector)
+        """`meaning` ranks the passages by their vectors, in standard deviations above the mean.
+        `nearness` is the cosine once the passages' mean vector is taken from both sides, which
+        has much the same scale in every model. Both are NaN for a passage with no vector."""
 
 
 def fused(keywords: Scores, meaning: Scores, weight: float) -> Scores:
-    """From 0 to 1, against the best. `weight` is that of meaning, where there is a vector."""
+    """Both kinds of score as one, from 0 to 1. `weight` is that of meaning, where there is one."""
     keywords = _scaled(keywords)
     both = (1 - weight) * keywords + weight * _scaled(np.fmax(meaning, 0))
     return np.where(np.isnan(meaning), keywords, both)
@@ -82,23 +118,19 @@ def _scaled(scores: Scores) -> Scores:
     return scores / (scores.max(initial=0) or 1)
 
 
-def _keywords(passages: Sequence[Passage], query: Passage) -> tuple[Scores, Scores]:
-    wanted, count = np.unique(np.frombuffer(query.terms, np.int64)), len(passages)
-    hashes = list(map(attrgetter("terms"), passages))
-    terms = np.frombuffer(b"".join(hashes), np.int64)
-    if not (len(wanted) and len(terms)):
+def _keywords(corpus: Corpus, query: Passage) -> tuple[Scores, Scores]:
+    wanted, lengths = sorted(set(np.frombuffer(query.terms, np.int64).tolist())), corpus.lengths
+    count = len(lengths)
+    if not (wanted and lengths.any()):
         return np.zeros(count), np.zeros(count)
-    lengths = _lengths(hashes) // 8
-    hits = np.flatnonzero(np.isin(terms, wanted))
-    owners = np.searchsorted(lengths.cumsum(), hits, side="right")
-    pairs = owners * len(wanted) + np.searchsorted(wanted, terms[hits])
-    pairs, times = np.unique(pairs, return_counts=True)
-    row, term = np.divmod(pairs, len(wanted))
+    found = [corpus.rows_with(term) + number * count for number, term in enumerate(wanted)]
+    pairs, times = np.unique(np.concatenate(found), return_counts=True)
+    term, row = np.divmod(pairs, count)
     holders = np.bincount(term, minlength=len(wanted))
     rarity = np.log1p((count - holders + 0.5) / (holders + 0.5))
     saturated = times * (K1 + 1) / (times + K1 * (1 - B + B * lengths[row] / lengths.mean()))
     bm25 = np.bincount(row, rarity[term] * saturated, count).astype(np.float64)
-    # A term that no passage holds counts as much as the rarest that one could.
+    # A query's term that no passage holds counts only as much as one that a single passage holds.
     rarest = np.log1p((count - 0.5) / 1.5)
     whole = min(np.minimum(rarity, rarest).sum(), WHOLE * rarest)
     return bm25, np.bincount(row, rarity[term], count) / whole
@@ -106,7 +138,7 @@ def _keywords(passages: Sequence[Passage], query: Passage) -> tuple[Scores, Scor
 
 def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores]:
     scores, nearness = np.full((2, len(passages)), np.nan)
-    vectors = list(map(attrgetter("vector"), passages)) if vector else []
+    vectors = [passage.vector for passage in passages] if vector else []
     rows = _lengths(vectors) == len(vector)
     if (count := int(rows.sum())) > 1:
         matrix = np.frombuffer(b"".join(compress(vectors, rows.tolist())), np.float32).reshape(
@@ -119,6 +151,7 @@ def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores
         along = own / lengths
         scores[rows] = (along - along.mean()) / max(float(along.std()), 1e-3)
         cosines = (own - common) / lengths / max(float(np.linalg.norm(query - centre)), 0.01)
-        # Two texts that are both unlike all the others need not be like each other.
+        # Two texts that are both far from the mean can seem near, so they must also be near as they
+        # are.
         nearness[rows] = cosines * (own >= NEARER * (1 - centre @ query))
     return scores, nearness

@@ -13,6 +13,7 @@ from typing import Any
 
 from lg_context.storage.sql import Sql
 
+NORMAL = 1  # SQLite's number for `PRAGMA synchronous = NORMAL`.
 PATIENCE = 5.0
 """Seconds to wait for another connection, which is also the default of `sqlite3.connect`."""
 BRIEF_WAIT_MS, PAUSE_SECONDS = 10, 0.002
@@ -43,6 +44,19 @@ def begin(
     except sqlite3.OperationalError:
         with _waiting_briefly(conn) as usual:
             retry_while_locked(lambda: conn.execute("BEGIN IMMEDIATE"), 3 * usual + extra_wait())
+
+
+@contextmanager
+def not_flushing(conn: sqlite3.Connection) -> Iterator[None]:
+    """Let commits return before they reach the disk, which is safe only with a write-ahead log."""
+    (usual,), (journal,) = (
+        conn.execute(f"PRAGMA {n}").fetchone() for n in ("synchronous", "journal_mode")
+    )
+    conn.execute(f"PRAGMA synchronous = {min(usual, NORMAL) if journal == 'wal' else usual}")
+    try:
+        yield
+    finally:
+        conn.execute(f"PRAGMA synchronous = {usual}")
 
 
 def zero(sql: Sql, table: str, column: str, where: str, params: Sequence[Any]) -> None:

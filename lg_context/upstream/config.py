@@ -12,6 +12,8 @@ CHECKPOINTER = "__pregel_checkpointer"
 RUNTIME = "__pregel_runtime"
 READ = "__pregel_read"
 TASK_ID = "__pregel_task_id"
+START_PATH = "~__pregel_pull, __start__"
+"""The task path of the step that applies a run's input."""
 UPDATE_PATH = "~__interrupt__"
 """How the task path of a write made by `update_state` starts."""
 

@@ -1,7 +1,7 @@
 """What LangChain's chat models say about themselves only under private names."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
@@ -17,22 +17,12 @@ def identifying_params(model: BaseChatModel) -> Mapping[str, Any]:
     return private(model, "_identifying_params")  # type: ignore[no-any-return]
 
 
-class Configurable(NamedTuple):
-    """What `init_chat_model` makes when a run's config may choose the model."""
-
-    defaults: dict[str, Any]
-    chosen: dict[str, Any]
-    takes_any_field: bool
-    operations: Any
-    """The calls, such as `bind_tools`, that it repeats on the model once that is chosen."""
-
-
-def configurable(model: Any, config: Any) -> Configurable | None:
+def configurable(model: Any, config: Any, settings: Collection[str]) -> list[Any] | None:
+    """For a model whose settings a run's config may choose, all that decides its replies."""
     if type(model).__name__ != "_ConfigurableModel":
         return None
-    return Configurable(
-        private(model, "_default_config"),
-        private(model, "_model_params")(config),
-        private(model, "_configurable_fields") == "any",
-        private(model, "_queued_declarative_operations"),
-    )
+    defaults = private(model, "_default_config")
+    chosen = defaults | private(model, "_model_params")(config)
+    if private(model, "_configurable_fields") == "any":  # The run's ids are then among them.
+        chosen = {name: value for name, value in chosen.items() if name in settings}
+    return [defaults, chosen, private(model, "_queued_declarative_operations")]

@@ -9,12 +9,18 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from lg_context.messages.content import as_json
 from lg_context.models import Model, load_model, setting
-from lg_context.window.options import whole_number
+from lg_context.window.options import system_message, whole_number
 from lg_context.window.own_tools import FIND_TOOL
 from lg_context.window.steps import split
 from lg_context.window.tokens.counter import Counter, OwnCounter, TokenCounter
+from lg_context.window.tokens.tokenizer import tokenizer
 
 PER_PROMPT, PER_TOOL = 3, 6
+"""About so many tokens of a chat format's own frame the prompt and each tool's schema."""
+EXACT_UP_TO = 200_000
+"""A text is counted exactly up to this or twice the budget. Beyond that it is extrapolated."""
+USUAL_REPLY = 4096
+"""The room kept for a reply if the model's profile gives none. Many providers default to it."""
 
 
 class BudgetError(ValueError):
@@ -71,20 +77,15 @@ class Budget:
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
         self.keep_first, self.pin = whole_number("keep_first", keep_first), pin
-        self.counter = (
-            OwnCounter(token_counter) if token_counter else Counter(max(2 * self.limit, 200_000))
-        )
+        if token_counter:
+            self.counter: Counter = OwnCounter(token_counter)
+        else:
+            tokenizer()  # This starts to load the vocabulary, well before the first count.
+            self.counter = Counter(max(2 * self.limit, EXACT_UP_TO))
         self._carry(system_prompt, tools)
 
     def _carry(self, system_prompt: str | SystemMessage | None, tools: Sequence[Any]) -> None:
-        if not isinstance(system_prompt, str | SystemMessage | None):
-            raise TypeError(
-                "system_prompt must be a string or a SystemMessage, "
-                f"not {type(system_prompt).__name__}."
-            )
-        if isinstance(system_prompt, str):
-            system_prompt = SystemMessage(system_prompt) if system_prompt else None
-        self.system_prompt = system_prompt
+        self.system_prompt = system_message(system_prompt)
         self.tools: dict[str, Any] = {}
         self.schemas: dict[str, Mapping[str, Any]] = {}
         for tool in tools:
@@ -112,7 +113,8 @@ class Budget:
         return PER_PROMPT + (self.counter.step([self.system_prompt]) if self.system_prompt else 0)
 
     def offered(self, names: Iterable[str] | None = None) -> list[str]:
-        """These tools, or else all of them; and with all on offer, there are none to find."""
+        """The tools with these names, or else all but `find_tools`, which would have nothing to
+        find."""
         if names is None:
             return [name for name in self.tools if name != FIND_TOOL]
         return [name for name in names if name in self.tools]
@@ -145,4 +147,4 @@ def _from_profile(model: Model | None) -> tuple[int, int]:
     asked = setting(chat, "max_tokens") or setting(chat, "max_output_tokens")
     if asked and asked < window:
         return window, asked
-    return window, min(profile.get("max_output_tokens") or 4096, window // 4)
+    return window, min(profile.get("max_output_tokens") or USUAL_REPLY, window // 4)

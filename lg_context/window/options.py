@@ -1,7 +1,9 @@
-"""`trigger` and `keep`, spelled as in LangChain's `SummarizationMiddleware`."""
+"""Checks of the nodes' options. `trigger` and `keep` are spelled as in LangChain's summarizer."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+
+from langchain_core.messages import SystemMessage
 
 Size = tuple[Literal["tokens", "messages", "fraction"], float]
 Trigger = Size | Mapping[str, float] | Sequence[Size | Mapping[str, float]]
@@ -15,6 +17,26 @@ def whole_number(name: str, value: Any, *, least: int = 0) -> int:
 
 def optional_number(name: str, value: Any, *, least: int = 0) -> int | None:
     return None if value is None else whole_number(name, value, least=least)
+
+
+def seconds(timeout: Any) -> float:
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+    return timeout
+
+
+def tool_names(option: str, names: Any) -> list[str]:
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f'{option} must be a list of tools\' names, as in {option}=["search"].')
+    return sorted(names)
+
+
+def system_message(given: Any) -> SystemMessage | None:
+    if not isinstance(given, str | SystemMessage | None):
+        raise TypeError(
+            f"system_prompt must be a string or a SystemMessage, not {type(given).__name__}."
+        )
+    return (SystemMessage(given) if given else None) if isinstance(given, str) else given
 
 
 def parse_size(name: str, size: Any) -> Size:

@@ -1,4 +1,4 @@
-"""`persist=True`: the plan is read from the messages, and carried out on them."""
+"""`persist=True`: there is no stored plan, so one is read from the messages and written back."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,8 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from lg_context.messages.kinds import is_filler, replaced_ids
-from lg_context.provenance import OURS, REPLACES, derive
-from lg_context.window.plan import CHANNEL, Plan
+from lg_context.provenance import OURS, PLAN, REPLACES, derive
+from lg_context.window.plan import Plan
 from lg_context.window.prompt import LEDGER_HEADING, SUMMARY_HEADING
 from lg_context.window.window import Window
 
@@ -21,7 +21,7 @@ def _summary_at(messages: Sequence[BaseMessage]) -> int | None:
 
 def plan_of(messages: Sequence[BaseMessage]) -> Plan:
     """The plan that renders these messages as they are."""
-    stamps = (m.response_metadata.get(CHANNEL, {}).get("seen") for m in reversed(messages))
+    stamps = (m.response_metadata.get(PLAN, {}).get("seen") for m in reversed(messages))
     plan: Plan = {"seen": seen} if (seen := next(filter(None, stamps), None)) else {}
     if (at := _summary_at(messages)) is None:
         return plan
@@ -46,9 +46,11 @@ def rewrite(window: Window, edited: bool) -> list[Any]:
         return []
     prompt = [_finished(window, message, prompt) for message in prompt]
     replies = [at for at, m in enumerate(prompt) if m.type == "ai" and not is_filler(m)]
-    for at in replies:  # Only the latest has checksums: if it goes, older ones would mislead.
+    # The checksums of thinking are kept on the latest reply alone. If that reply is removed, those
+    # on an older one would describe the wrong prompt.
+    for at in replies:
         seen = window.plan.get("seen") if at == replies[-1] else None
-        if seen != prompt[at].response_metadata.get(CHANNEL, {}).get("seen"):
+        if seen != prompt[at].response_metadata.get(PLAN, {}).get("seen"):
             prompt[at] = _stamped(prompt[at], seen=seen)
     ids = [message.id for message in prompt]
     staying = set(ids)
@@ -66,13 +68,13 @@ def _name(message: BaseMessage) -> Any:
 
 def _stamped(message: BaseMessage, **figures: Any) -> BaseMessage:
     metadata = message.response_metadata
-    stamp = {**metadata.get(CHANNEL, {}), **figures}
-    return message.model_copy(update={"response_metadata": {**metadata, CHANNEL: stamp}})
+    stamp = {**metadata.get(PLAN, {}), **figures}
+    return message.model_copy(update={"response_metadata": {**metadata, PLAN: stamp}})
 
 
 def _finished(window: Window, message: BaseMessage, prompt: list[BaseMessage]) -> BaseMessage:
     if counted := window.plan.get("counted", {}).get(str(message.id)):
-        known = message.response_metadata.get(CHANNEL, {}).get("input_tokens")
+        known = message.response_metadata.get(PLAN, {}).get("input_tokens")
         return _stamped(message, input_tokens=known or counted)
     if message.additional_kwargs.get(OURS) == "summary":
         at = _summary_at(window.messages)

@@ -13,7 +13,8 @@ from lg_context.messages.fields import has_block, native
 from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.plan import Clearing
 
-WORTH_CLEARING = 200  # Characters. A shorter result is no larger than its placeholder.
+WORTH_CLEARING = 200  # A result of fewer characters is hardly larger than its placeholder.
+TAIL = 0.4  # The end of a long text often holds its outcome, so it gets this share of the room.
 
 
 # Where providers' content blocks repeat a call's arguments: as data, or as JSON text.
@@ -34,17 +35,19 @@ def clip(text: str, characters: int, hint: str = "") -> str:
     """The text's head and tail, marked as shortened."""
     if len(text) <= characters:
         return text
-    tail = characters * 2 // 5
+    tail = int(TAIL * characters)
     mark = f"[... shortened: {len(text) - characters:,} characters left out{hint} ...]"
     return f"{text[: characters - tail]}\n{mark}\n{text[len(text) - tail :]}".strip()
 
 
 def shortened(message: BaseMessage, characters: int, readable: bool) -> BaseMessage:
-    """With no characters left, attachments and a call's arguments go too."""
+    """The message cut to so many characters. A reply loses its calls' arguments, and with no
+    characters at all a result loses its attachments."""
     if message.type != "tool":
         message = without_arguments(message, {call["id"] for call in calls(message)})
         readable = False
-        if not isinstance(message.content, str):  # Its blocks are tied to signatures and ids.
+        # A reply's blocks carry signatures and ids that an edit would void.
+        if not isinstance(message.content, str):
             return message
     text = clip(body(message), characters, _hint(message, readable))
     kept = message.content if characters and not isinstance(message.content, str) else []
@@ -52,7 +55,7 @@ def shortened(message: BaseMessage, characters: int, readable: bool) -> BaseMess
 
 
 def _with_text(message: BaseMessage, text: str, attached: Sequence[Any] = ()) -> BaseMessage:
-    """OpenAI takes the result of a custom tool or the computer tool only in the form it came in."""
+    """With other text, in the same form: OpenAI insists on that for custom and computer tools."""
     content: Any = [{"type": "text", "text": text}, *attached] if attached else text
     if is_screenshot(message):
         return message
@@ -85,12 +88,12 @@ def cleared(step: list[BaseMessage], rule: Clearing, readable: bool) -> list[Bas
 
 
 def fill(template: str, fields: dict[str, str]) -> str:
-    """Unlike `str.format`, leaves all other braces alone."""
+    """Put these fields into a template. Unlike `str.format`, this leaves other braces alone."""
     return re.sub(r"\{(\w+)\}", lambda match: fields.get(match[1], match[0]), template)
 
 
 def without_arguments(message: BaseMessage, call_ids: Collection[str]) -> BaseMessage:
-    """Clients send whichever copy of the arguments they find first, so every copy goes."""
+    """Empty these calls' arguments in every place, since clients send whichever copy they find."""
     if not any(call["args"] and call["id"] in call_ids for call in calls(message)):
         return message
 

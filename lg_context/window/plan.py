@@ -5,9 +5,8 @@ from typing import Annotated, Any, TypedDict
 
 from langgraph.graph import MessagesState
 
-from lg_context.provenance import Derived
+from lg_context.provenance import PLAN, Derived
 
-CHANNEL = "lg_context"
 VERSION = 1
 
 Span = list[Any]
@@ -30,18 +29,20 @@ class Recalled(TypedDict):
 
 
 class Plan(TypedDict, total=False):
-    """It names messages by id, and holds text only in `Derived` records."""
+    """How the prompt differs from the messages. It names them by id, and its only text is
+    `Derived`."""
 
     version: int
     shared: bool
     """Whether a parent graph handed this plan over, and so will keep it."""
     cut: str | None
-    """The last message that has left the prompt. So have all before it, but for `kept`."""
+    """The last message that has left the prompt. All before it have too, but for those in `kept`.
+    """
     kept: list[str]
     summary: Derived | None
     ledger: Derived | None
     squeezed: list[Any] | None
-    """`[request id, characters]`: all the room that this request leaves to the summary."""
+    """`[request id, characters]`: the summary is cut to this length during that request."""
     shortened: dict[str, int]
     """Characters shown of each message that is too long."""
     cleared: list[Clearing]
@@ -51,11 +52,12 @@ class Plan(TypedDict, total=False):
     tools: list[str] | None
     """The tools on offer, if not all."""
     edited: str | None
-    """The last message at the time of the last edit. Thinking up to there saw another prompt."""
+    """The last message at the time of the latest edit. Thinking up to it was given another prompt.
+    """
     bound_thinking: bool
-    """Whether the provider has refused such thinking."""
+    """Whether the provider has refused thinking for that reason."""
     seen: list[int]
-    """Checksums of the prompt through its latest bound thinking, and of all of it."""
+    """The checksums that `providers/checksums.py` describes."""
     unmarked: bool
     """Whether the provider has refused our cache breakpoints."""
     counted: dict[str, int]
@@ -79,14 +81,14 @@ class ContextState(MessagesState):
 
 
 def read_plan(state: Mapping[str, Any]) -> Plan:
-    if CHANNEL not in state:
+    if PLAN not in state:
         raise ValueError(
-            f"The state has no {CHANNEL!r} channel to hold the plan. Either build the graph on "
+            f"The state has no {PLAN!r} channel to hold the plan. Either build the graph on "
             "ContextState or a subclass, as in StateGraph(ContextState), and annotate your own "
             "node's state likewise; or pass persist=True to the nodes, which then delete from "
             "the messages, and send those to the model as they are."
         )
-    plan: Plan = state[CHANNEL] or Plan()
+    plan: Plan = state[PLAN] or Plan()
     if plan.get("version", VERSION) > VERSION:
         raise ValueError(
             f"This thread's plan has format {plan['version']}, and this lg-context reads up to "

@@ -45,7 +45,7 @@ class Prompt:
         """Where the unbroken run of recent messages starts."""
         self.memory = self._memory()
         """The summary and the ledger, as the model reads them."""
-        self.steps = self._measured(joined(self._arranged(self._edited(self._staying()))))
+        self.steps = joined(self._arranged(self._edited(self._staying())))
         self.history = [step for step in self.steps if step.kind == "history"]
         """The steps that are made from the conversation's own messages."""
 
@@ -142,7 +142,3 @@ class Prompt:
             after = max((i + 1 for i, s in enumerate(steps) if 0 <= s.start < tail), default=0)
             steps.insert(after, added("summary", HumanMessage, self.memory))
         return [Step([self.messages[i]], i, i + 1, "system") for i in range(self.head)] + steps
-
-    def _measured(self, steps: list[Step]) -> list[Step]:
-        """With no budget there is nothing to count by. `Window` has one."""
-        return steps

@@ -1,12 +1,13 @@
 """Steps: runs of messages that stay in the prompt, or leave it, together."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from lg_context.messages.calls import answered_ids, calls, pairs
-from lg_context.messages.fields import mark, role
+from lg_context.messages.fields import is_plain, mark, role
 from lg_context.messages.kinds import is_filler
 from lg_context.provenance import OURS
 
@@ -15,7 +16,8 @@ CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
 
 
-class Step(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Step:
     shown: list[BaseMessage]
     """The messages as the model sees them."""
     start: int = -1
@@ -25,7 +27,7 @@ class Step(NamedTuple):
     is_plain: bool = False
     """Whether it is one message of plain text, which needs no pairing and no edit."""
     tokens: int = 0
-    """Its size, once a `Window` has measured it."""
+    """Its size. A `Window` sets this as it makes its steps, and nothing changes it later."""
 
 
 def total(steps: Iterable[Step]) -> int:
@@ -34,7 +36,9 @@ def total(steps: Iterable[Step]) -> int:
 
 def added(kind: Kind, message: type[BaseMessage], text: str) -> Step:
     """A step that is in the prompt and not in the state."""
-    return Step([message(content=text, additional_kwargs={OURS: kind})], kind=kind)
+    return Step(
+        [message(content=text, id=None, additional_kwargs={OURS: kind})], -1, -1, kind, True
+    )
 
 
 def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
@@ -46,7 +50,7 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
     steps: list[Step] = []
     others: dict[int, BaseMessage] = {}
     for at, message in enumerate(messages[start:end], start):
-        if _is_plain(message):
+        if is_plain(message):
             steps.append(Step([message], at, at + 1, "history", True))
         elif not is_filler(message):
             others[at] = message
@@ -62,17 +66,6 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
     return _merged(
         step if step.is_plain else _with_results(step, results.get(step.start, {}), messages)
         for step in steps
-    )
-
-
-def _is_plain(message: BaseMessage) -> bool:
-    fields = message.__dict__
-    return (
-        fields["type"] in ("human", "ai")
-        and isinstance(fields["content"], str)
-        and fields["content"] != ""
-        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
-        and not (fields["additional_kwargs"] and any(fields["additional_kwargs"].values()))
     )
 
 

@@ -14,6 +14,8 @@ from lg_context.window.window import Window
 
 LEAST_CACHED = 1024
 """Providers cache no shorter prefix."""
+TOO_OFTEN, LONG_THREAD = 3, 50
+"""Advice is given if summaries come more often than every third call, or never in fifty."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +32,10 @@ class Prices:
     """By default a fifth of `input`."""
     summarizer_output: float = 0.0
 
-    def _or(self, price: float | None, multiple: float) -> float:
-        return self.input * multiple if price is None else price
-
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """A thread's totals. Input is by our count, so that the two sides compare like with like."""
+    """A thread's totals. Input is by our own count, so managed and unmanaged compare."""
 
     calls: int = 0
     input_tokens: int = 0
@@ -64,7 +63,7 @@ class Usage:
 
     def cost(self, prices: Prices = Prices()) -> float:
         summarizer = (
-            self.summarizer_input_tokens * prices._or(prices.summarizer_input, 0.2)
+            self.summarizer_input_tokens * _price(prices.summarizer_input, 0.2 * prices.input)
             + self.summarizer_output_tokens * prices.summarizer_output
         )
         return self._cost(self.input_tokens, self.cacheable_tokens, prices) + summarizer / 1e6
@@ -73,13 +72,13 @@ class Usage:
         return self._cost(self.unmanaged_tokens, self.unmanaged_cacheable_tokens, prices)
 
     def _cost(self, tokens: int, cached: int, prices: Prices) -> float:
-        read = (tokens - cached) * prices._or(prices.cache_write, 1.25)
-        read += cached * prices._or(prices.cached_input, 0.1)
+        read = (tokens - cached) * _price(prices.cache_write, 1.25 * prices.input)
+        read += cached * _price(prices.cached_input, 0.1 * prices.input)
         return (read + self.output_tokens * prices.output) / 1e6
 
     @property
     def advice(self) -> str | None:
-        if self.summaries >= 3 and self.calls and self.calls < 3 * self.summaries:
+        if self.summaries >= TOO_OFTEN and 0 < self.calls < TOO_OFTEN * self.summaries:
             return (
                 f"Summaries fire every {self.calls / self.summaries:.1f} calls, and each voids the "
                 "provider's cache. Raise the budget or trigger, or lower keep."
@@ -89,12 +88,16 @@ class Usage:
                 "Summaries never fire, and Trim drops history that no summary covers. "
                 "Put Summarize before it, with a lower trigger."
             )
-        if not self.summaries and not self.freed and self.calls >= 50:
+        if not self.summaries and not self.freed and self.calls >= LONG_THREAD:
             return (
                 f"Nothing was compacted in {self.calls} calls. If the prompts are larger than you "
                 "want to pay for, lower the budget or trigger."
             )
         return None
+
+
+def _price(given: float | None, default: float) -> float:
+    return default if given is None else given
 
 
 def added(totals: Mapping[str, Any], **figures: Any) -> dict[str, Any]:
@@ -107,8 +110,8 @@ def added(totals: Mapping[str, Any], **figures: Any) -> dict[str, Any]:
     return out
 
 
-def seams(window: Window) -> list[int]:
-    """Numbers of leading steps that a later prompt may well start with."""
+def prefixes(window: Window) -> list[int]:
+    """The lengths, in steps, of the prefixes that the next prompt may share with this one."""
     steps = window.steps
     system = [window.head] if window.head or window.budget.system_prompt else []
     moving = [at for at, step in enumerate(steps) if step.kind in ("summary", "recall")]
@@ -138,7 +141,7 @@ def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[st
         "output_tokens": reported.get("output_tokens") or 0,
     }
     last = {
-        "seams": [[at, running[at]] for at in seams(window)],
+        "seams": [[at, running[at]] for at in prefixes(window)],
         "tools": window.plan.get("tools"),
         "through": window.messages[-1].id if window.messages else None,
         "messages": len(window.messages),

@@ -9,13 +9,15 @@ from langchain_core.messages import BaseMessage
 
 from lg_context.messages.fields import field
 from lg_context.messages.kinds import is_filler
+from lg_context.provenance import PLAN
 from lg_context.window.budget import Budget
 from lg_context.window.options import Size, in_tokens
 from lg_context.window.own_tools import READ_TOOL
-from lg_context.window.plan import CHANNEL, Plan
+from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions
 from lg_context.window.prompt import Prompt
 from lg_context.window.steps import Step, total
+from lg_context.window.tokens.counter import PER_MESSAGE
 
 RECENT_STEPS = 8
 """How far back a provider's count is looked for. An older one says little about this prompt."""
@@ -35,9 +37,9 @@ class Window(Prompt):
         budget: Budget,
         positions: Positions | None = None,
     ) -> None:
-        self.budget = budget
         super().__init__(messages, plan, positions)
-        self.parts = self._parts()
+        self.budget = budget
+        self.parts = self._measure()
         """Tokens by part of the prompt."""
         self.tokens = sum(self.parts.values())
         self.counted = self._counted()
@@ -104,21 +106,20 @@ class Window(Prompt):
 
         return any(all(map(met, clause)) for clause in trigger)
 
-    def _measured(self, steps: list[Step]) -> list[Step]:
-        count = self.budget.counter.step
-        return [
-            Step(shown, start, end, kind, is_plain, count(shown, is_plain))
-            for shown, start, end, kind, is_plain, _ in steps
-        ]
-
-    def _parts(self) -> dict[str, int]:
+    def _measure(self) -> dict[str, int]:
+        """Count each step, and return the sums by part."""
+        counter, request = self.budget.counter, self.request
         parts = {
             "system": self.budget.system_tokens(),
             "tools": self.budget.tool_tokens(self.plan.get("tools")),
             **dict.fromkeys(("request", "summary", "recall", "history", "filler"), 0),
         }
         for step in self.steps:
-            parts["request" if step.start <= self.request < step.end else step.kind] += step.tokens
+            if step.kind == "recall":
+                step.tokens = PER_MESSAGE + counter.lines(step.shown[0].text)
+            else:
+                step.tokens = counter.step(step.shown, step.is_plain)
+            parts["request" if step.start <= request < step.end else step.kind] += step.tokens
         parts["history"] += parts.pop("filler")
         return parts
 
@@ -139,7 +140,7 @@ class Window(Prompt):
         if step is None:
             return None
         reply = step.shown[0]
-        tokens = reply.response_metadata.get(CHANNEL, {}).get("input_tokens")
+        tokens = reply.response_metadata.get(PLAN, {}).get("input_tokens")
         tokens = tokens or self.plan.get("counted", {}).get(str(reply.id))
         if not tokens and step.start > self.index(self.plan.get("edited")):
             # Nothing was edited since, so the reply's prompt is what still stands before it.

@@ -1,12 +1,10 @@
 """Every back end behind one blocking interface, so that each test is written once."""
 
 import asyncio
-import os
 import sqlite3
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, ExitStack, closing
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
@@ -16,6 +14,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from lg_context.checkpoint import PurgingCheckpointer
+from tests.support import postgres_server, scratch_postgres
 
 KINDS = ["memory", "sqlite", "postgres"]
 ALL = [f"{kind}-{mode}" for kind in KINDS for mode in ("sync", "async")]
@@ -54,21 +53,8 @@ def connect(path, **options):
     return conn
 
 
-@contextmanager
 def postgres_schema():
-    """The URL of an empty schema, which is quicker to make than a database."""
-    server = os.environ.get("LG_CONTEXT_TEST_POSTGRES")
-    if not server:
-        pytest.skip("set LG_CONTEXT_TEST_POSTGRES to a server's URL, as .ci/run does")
-    import psycopg
-
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as admin:
-        admin.execute(f"SET synchronous_commit = off; CREATE SCHEMA {name}")
-        try:
-            yield f"{server}?options=-csearch_path%3D{name}%20-csynchronous_commit%3Doff"
-        finally:
-            admin.execute(f"DROP SCHEMA {name} CASCADE")
+    return scratch_postgres(postgres_server(), "SCHEMA")
 
 
 class Awaited:
@@ -150,7 +136,7 @@ class Backend:
             return file_bytes(self.path)
         if self.kind == "memory":
             saver = self.memory
-            ours = PurgingCheckpointer(saver).store.database.conn.iterdump()
+            ours = PurgingCheckpointer(saver).engine.database.conn.iterdump()
             rows = [bytes.fromhex(r.split("X'")[1][:-3]) if ",X'" in r else r for r in ours]
             return repr([saver.storage, saver.writes, saver.blobs, rows]).encode()
         import psycopg

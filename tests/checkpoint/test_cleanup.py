@@ -12,8 +12,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from benchmarks import durability
 from lg_context.checkpoint import IncompleteErasureError, PurgingCheckpointer
 from lg_context.checkpoint.backends import sqlite as sqlite_backend
-from lg_context.checkpoint.erasure import cleanup
-from lg_context.checkpoint.erasure.cleanup import Cleanup
+from lg_context.checkpoint.erasure import followup
+from lg_context.checkpoint.erasure.followup import Followup
 from tests.checkpoint.backends import SECRET, THREAD, backend_fixture, chat, connect, say, thread
 from tests.checkpoint.test_removal import KEPT, REMOVE, now, tell
 
@@ -24,8 +24,8 @@ shared = backend_fixture(["sqlite-sync", "postgres-sync"])
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(cleanup, "PATIENCE", 0.02)
-    monkeypatch.setattr(cleanup, "PATIENCE_IN_A_RUN", 0.02)
+    monkeypatch.setattr(followup, "PATIENCE", 0.02)
+    monkeypatch.setattr(followup, "PATIENCE_IN_A_RUN", 0.02)
 
 
 def hold(backend, statement):
@@ -64,7 +64,7 @@ def test_an_erasure_cut_short_completes_at_the_next_open(files, monkeypatch, wri
     tell(graph if written_by == "ours" else files.stock())
     checkpointer.setup()
     with monkeypatch.context() as crash:
-        crash.setattr(Cleanup, "files", lambda *args, **options: 1 / 0)
+        crash.setattr(Followup, "clean_files", lambda *args, **options: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             checkpointer.purge("t", text=SECRET)
     assert files.holds()
@@ -106,8 +106,8 @@ def test_erasing_rewrites_neither_the_database_nor_the_threads_checkpoints(sqlit
 def large(files, monkeypatch):
     """A stock database that counts as too large to rewrite in a turn, and its rewrites."""
     monkeypatch.setattr(sqlite_backend, "QUICK_REWRITE_BYTES", 0)
-    monkeypatch.setattr(cleanup, "QUIET_SECONDS", 600)
-    monkeypatch.setattr(cleanup, "LONGEST_WAIT_SECONDS", 600)
+    monkeypatch.setattr(followup, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(followup, "LONGEST_WAIT_SECONDS", 600)
     rewrites, rebuild = [], sqlite_backend.Sqlite.rebuild
     monkeypatch.setattr(sqlite_backend.Sqlite, "rebuild", lambda d: rewrites.append(rebuild(d)))
     for name in "abc":
@@ -118,8 +118,8 @@ def large(files, monkeypatch):
 
 
 def finish_rewriting(monkeypatch, files, checkpointer):
-    monkeypatch.setattr(cleanup, "QUIET_SECONDS", 0)
-    (checkpointer.target if files.is_async else checkpointer).store.cleanup.rewriter.join(30)
+    monkeypatch.setattr(followup, "QUIET_SECONDS", 0)
+    (checkpointer.target if files.is_async else checkpointer).engine.followup.rewriter.join(30)
 
 
 def test_a_large_file_is_rewritten_after_the_turns_and_once_for_all(files, large, monkeypatch):
@@ -147,7 +147,7 @@ def test_a_program_that_ends_first_finishes_the_rewrite(sqlite):
     tell(sqlite.stock())
     program = (
         "import sys, lg_context.checkpoint.backends.sqlite as s; s.QUICK_REWRITE_BYTES = 0;"
-        "from tests.checkpoint.test_cleanup import *; cleanup.QUIET_SECONDS = 600;"
+        "from tests.checkpoint.test_cleanup import *; followup.QUIET_SECONDS = 600;"
         "chat().compile(PurgingCheckpointer(SqliteSaver(connect(sys.argv[1]))))"
         ".update_state(THREAD, REMOVE)"
     )

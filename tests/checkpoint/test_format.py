@@ -17,7 +17,7 @@ from langgraph.types import Command, interrupt
 
 from lg_context.checkpoint import FormatError, PurgingCheckpointer
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.reader import Reader
+from lg_context.checkpoint.codec.decoder import Decoder
 from lg_context.provenance import derive
 from tests.checkpoint.backends import THREAD, chat, connect, ids, reply, say, thread
 from tests.checkpoint.histories.test_histories import EXAMPLES
@@ -115,15 +115,18 @@ def store():
     nested, _ = graphs(sqlite3.connect(":memory:", check_same_thread=False))
     nested.invoke(say("hello") | {"lg_context": {"summary": [RECORD], "pair": [1, [2]]}}, THREAD)
     nested.invoke(say("pay"), THREAD)
-    return nested.checkpointer.store
+    return nested.checkpointer.engine
 
 
 @seeded
 @given(data=st.binary(max_size=30) | (JUNK | REFS).map(ormsgpack.packb))
 def test_any_stored_reference_decodes_or_is_refused_as_damaged(store, data):
-    gate, head = fmt.Gate(JsonPlusSerializer()), {"id": "1", "ts": "1", "channel_versions": {}}
+    gate, head = (
+        fmt.ReferenceSerde(JsonPlusSerializer()),
+        {"id": "1", "ts": "1", "channel_versions": {}},
+    )
     with suppress(FormatError), store.open("t") as opened:
-        Reader(opened).write(gate.loads_typed((fmt.TAG, data)))
+        Decoder(opened).write(gate.loads_typed((fmt.TAG, data)))
     whole = b"\x94" + ormsgpack.packb(head) + b"\x80\x81\xa1x" + data + b"\x00"
     for blob in (data, whole):
         with suppress(FormatError):
@@ -135,7 +138,7 @@ def test_any_stored_reference_decodes_or_is_refused_as_damaged(store, data):
 )
 def test_a_huge_or_dangling_reference_is_refused(store, ref):
     with pytest.raises(FormatError, match="damaged"), store.open("t") as opened:
-        Reader(opened).write(opened.gate.loads_typed((fmt.TAG, ormsgpack.packb(ref))))
+        Decoder(opened).write(opened.reference_serde.loads_typed((fmt.TAG, ormsgpack.packb(ref))))
 
 
 @pytest.mark.parametrize(

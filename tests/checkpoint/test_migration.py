@@ -23,7 +23,7 @@ def history(graph, config=THREAD):
 
 
 def store_of(backend):
-    return PurgingCheckpointer(backend.saver()).store
+    return PurgingCheckpointer(backend.saver()).engine
 
 
 def run(store, method, *args):

@@ -194,12 +194,12 @@ def test_the_cache_is_bounded_and_eviction_changes_nothing(sqlite):
     graph, checkpointer = sqlite.open(chat(reply, State), cache_bytes=200_000)
     for name in range(30):
         graph.invoke(say("x" * 5000, "m"), thread(name))
-    caches = checkpointer.store.caches
-    assert 1 < len(caches.entries) < 10
+    caches = checkpointer.engine.caches
+    assert 1 < len(caches.values()) < 10
     assert now(graph, thread(0)) == ["m", "re:m"]
     for turn in range(40):
         graph.update_state(THREAD, {"data": {"big": f"{turn}" * 100_000}}, as_node="node")
-    assert caches.weight < 5_000_000
+    assert sum(cache.weight for cache in caches.values()) < 5_000_000
 
 
 def test_a_value_nested_too_deeply_is_refused_and_the_thread_goes_on(sqlite):
@@ -333,7 +333,7 @@ def test_workers_that_take_turns_keep_their_caches(sqlite):
     for turn in range(6):
         graph, checkpointer = workers[turn % 2]
         graph.invoke(say(str(turn)), THREAD)
-        caches.add(checkpointer.store.caches.entries["t"].name)
+        caches.add(checkpointer.engine.caches.get("t").name)
     assert len(caches) == 2
 
 
@@ -341,7 +341,7 @@ def test_deleting_a_thread_in_memory_frees_it():
     graph = chat().compile(checkpointer := PurgingCheckpointer(InMemorySaver()))
     graph.invoke(say("x" * 2_000_000, "big"), THREAD)
     checkpointer.delete_thread("t")
-    assert checkpointer.store.size() < 200_000
+    assert checkpointer.engine.size() < 200_000
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -81,7 +81,7 @@ def test_arguments_that_are_not_json_are_still_counted():
         (lines([OPENAI[1], {"role": "tool", "content": "SECRET"}]), "tool_call_id"),
         (lines([{"role": "user", "content": "SECRET " * 3000}, OPENAI[2]]), "--max-input-tokens"),
         ("[" * 100_000, "nests over"),
-        ('{"role": "user", "content": ' + "[" * 200 + "]" * 200 + "}", "nests over"),
+        ('{"role": "user", "content": ' + "[" * 300 + "]" * 300 + "}", "nests over"),
     ],
     ids=range(11),
 )

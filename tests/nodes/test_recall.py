@@ -216,7 +216,7 @@ def test_an_erased_message_never_comes_back(how):
         graph.update_state(THREAD, {"messages": [RemoveMessage(id="fact")]})
     else:
         saver.purge("1", **({"text": "zebra nine"} if how == "text" else {"message_ids": ["fact"]}))
-    assert index_for(embeddings).memory == 0
+    assert index_for(embeddings).threads.values() == []
     send(graph, QUESTION)
     assert "zebra" not in text_of(model.prompts[-1])
 

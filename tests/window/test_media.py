@@ -1,6 +1,7 @@
 import base64
 import io
 import struct
+import sys
 import wave
 
 import pytest
@@ -11,6 +12,7 @@ from pypdf import PdfWriter
 from lg_context import Budget
 from lg_context.messages.content import body
 from lg_context.window.placeholders import shortened
+from lg_context.window.tokens import media
 from tests.support import words
 
 
@@ -159,3 +161,12 @@ def test_a_shortened_result_keeps_its_attachments_as_they_were_written():
 
         assert "shortened" in text["text"]
         assert attached == block
+
+
+def test_without_the_media_extra_a_document_is_counted_by_its_size(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    monkeypatch.setattr(media, "_reader", media._reader.__wrapped__)
+    data = base64.b64encode(b"%PDF" + bytes(250_000)).decode()
+    block = {"type": "file", "mime_type": "application/pdf", "base64": data}
+    assert media.media_tokens(block) == 3 * media.PAGE
+    assert "'media' extra" in caplog.text

@@ -1,4 +1,4 @@
-"""All that SQLite and Postgres do alike. Every method blocks."""
+"""What the cache does alike on SQLite and Postgres. Every method blocks."""
 
 import math
 import time
@@ -16,7 +16,7 @@ from lg_context.storage.sql import BATCH, batches, placeholders
 CANDIDATES = 128
 """How many entries a search returns. A shelf with no more than this needs no index."""
 GRACE = 3600
-"""Each doubling of an entry's hits counts as having been used this many seconds later."""
+"""Eviction takes the least recently used, and each doubling of hits adds this many seconds."""
 
 
 class Store(ABC):
@@ -44,7 +44,7 @@ class Store(ABC):
         return int(sql("INSERT INTO @bodies (body) VALUES (?) RETURNING id", body)[0][0])
 
     def _index(self, sql: Query, entry: int, place: Place) -> None:  # noqa: B027
-        """Make a new entry searchable, where searches do not find it by themselves."""
+        """Add a new entry to the database's own vector index, if it has one."""
 
     def _scrub(self, entries: list[int]) -> None:  # noqa: B027
         """Remove the last traces of dropped entries, after the commit."""
@@ -54,7 +54,7 @@ class Store(ABC):
         return 0.0 if self.ttl is None else time.time() - self.ttl
 
     def _live(self, sql: Query, where: str, *parameters: Any) -> list[Entry]:
-        # The sum keeps the planner from choosing the index on `created`.
+        # Adding 0 keeps the database from using the index on `created`, which matches nearly all.
         query = f"SELECT e.id, b.body FROM {JOINED} WHERE e.created + 0 > ? AND {where}"
         return [Entry(*row) for row in sql(query, self.cutoff, *parameters)]
 
@@ -74,7 +74,7 @@ class Store(ABC):
             return self._live(sql, "e.space = ? ORDER BY e.id DESC LIMIT ?", space, count)
 
     def probes(self, space: bytes, vectors: bytes | None = None) -> bytes | None:
-        """The space's probe vectors. The first to be given are kept."""
+        """An embedding model's vectors of the probe sentences. The first to be given are kept."""
         with self.session() as sql:
             if vectors is not None:
                 sql("INSERT INTO @spaces VALUES (?, ?) ON CONFLICT DO NOTHING", space, vectors)
@@ -158,7 +158,7 @@ class Store(ABC):
         with self.session(exclusive=True) as sql:
             entries = choose(sql)
             self._drop(sql, entries)
-        # Even if there were none: an entry that was evicted may have left traces.
+        # This runs even with no entries, since one that was evicted earlier may have left traces.
         self._scrub(entries)
         return len(entries)
 

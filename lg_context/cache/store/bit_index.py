@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from lg_context.cache.entries import Entry
 from lg_context.vectors import Vectors, unpack
 
-WORDS = 8
+WORDS = 8  # Each word holds 64 bits.
 
 
 @lru_cache(maxsize=4)
 def _planes(dimensions: int) -> Vectors:
-    """Planes at right angles to each other, as far as the dimensions allow: they overlap least."""
+    """Random planes at right angles to each other, so that each bit tells something new."""
     noise = np.random.default_rng(0).standard_normal((max(dimensions, 64 * WORDS), 64 * WORDS))
     return np.linalg.qr(noise)[0][:dimensions].astype(np.float32)
 
@@ -37,7 +37,7 @@ class Index:
 
     @property
     def worn(self) -> bool:
-        """Whether it has doubled, and so may be off centre or full of dropped entries."""
+        """Whether it has doubled since it was built. Its centre may then be far off."""
         return self._size > 2 * self._first_size
 
     def add(self, entries: list[Entry]) -> None:
@@ -65,7 +65,8 @@ class Index:
 
     def _bits(self, packed: list[bytes]) -> NDArray[np.uint64]:
         vectors = unpack(packed)
-        if self._centre is None:  # Many models put all their vectors on one side of most planes.
+        # Many models' vectors all point one way, so most bits would be equal without centring.
+        if self._centre is None:
             self._centre = vectors.mean(axis=0)
         sides = (vectors - self._centre) @ _planes(vectors.shape[1]) > 0
         return np.packbits(sides, axis=1).view(np.uint64)

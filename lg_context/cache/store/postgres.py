@@ -20,7 +20,7 @@ from lg_context.storage.postgres import Cursor, send, transaction
 from lg_context.storage.sql import placeholders
 
 _SCHEMA = SCHEMA.format(serial="BIGSERIAL PRIMARY KEY", blob="BYTEA") + (
-    # Or ANALYZE would copy bodies into pg_statistic.
+    # Without this, ANALYZE would copy samples of the bodies into pg_statistic.
     ";ALTER TABLE @bodies ALTER body SET STATISTICS 0"
 )
 _VECTORS = """
@@ -33,8 +33,9 @@ ALTER TABLE {table} ALTER vector SET STATISTICS 0;
 CREATE INDEX ON {table} (shelf)
 """
 _HNSW = "CREATE INDEX {table}_hnsw ON {table} USING hnsw (vector halfvec_ip_ops)"
-_HNSW_DIMENSIONS = 4000
-_NEAREST = 40
+_HNSW_DIMENSIONS = 4000  # pgvector cannot index wider vectors.
+_NEAREST = 40  # pgvector's graph search returns this many by default.
+_CONNECTIONS = 10  # Several workers must fit within the 100 that Postgres takes by default.
 _WAIT = 5
 """Seconds to wait for a connection or the lock. After that the turn goes on without the cache."""
 
@@ -54,14 +55,14 @@ class PostgresStore(Store):
             yield sql
 
     def _open(self) -> Any:
-        # Nothing is prepared: the best plan for a search depends on the size of its shelf.
+        # No statement is prepared, since the best plan for a search depends on its shelf's size.
         options: dict[str, Any] = {
             "autocommit": True,
             "connect_timeout": _WAIT,
             "prepare_threshold": None,
         }
         options["tcp_user_timeout"] = 2 * _WAIT * 1000  # In milliseconds.
-        # Not through the pool, which would wait and retry, and hide why it cannot connect.
+        # This does not use the pool, which would wait and retry, and hide why it cannot connect.
         with psycopg.connect(self._url, **options) as conn, _session(conn, exclusive=True) as sql:
             create(sql, _SCHEMA)
         with self._lock:
@@ -70,7 +71,7 @@ class PostgresStore(Store):
                     self._url,
                     kwargs=options,
                     min_size=1,
-                    max_size=10,
+                    max_size=_CONNECTIONS,
                     timeout=_WAIT,
                     check=ConnectionPool.check_connection,
                     open=True,

@@ -8,10 +8,14 @@ from lg_context.cache.store.tables import Query, column
 from lg_context.storage.sql import batches
 
 LONGEST_TURN = 24 * 3600
+"""Seconds for which an erasure is remembered. The reply of a longer turn is not stored."""
 
 
 def add(sql: Query, thread: bytes, ids: list[str]) -> tuple[int, int, bytes]:
-    """List a thread's messages once each. An entry is made from all up to its `last_source`."""
+    """List those of a thread's messages that are not listed yet, and return an entry's columns.
+
+    An entry counts as made from every listed message of its thread up to its `last_source`.
+    """
     latest = "SELECT source_count, source_digest FROM @entries WHERE thread = ? ORDER BY id DESC"
     known = next((n for n, seen in sql(f"{latest} LIMIT 1", thread) if seen == digest(ids[:n])), 0)
     for _, batch in batches(ids[known:]):

@@ -75,7 +75,8 @@ class SqliteStore(Store):
             self._indexes = Recent(_INDEXED * self.max_entries, len)
 
     def _keep(self, sql: Query, body: bytes) -> int:
-        # Four sizes to each doubling, so that a blank row soon fits again.
+        # Bodies are padded to one of a few sizes, four for each doubling, so that a blank row is
+        # soon the right size for a new body.
         step = max(1 << len(body).bit_length() >> 3, 128)
         body += bytes(-len(body) % step)
         for (blank,) in sql("SELECT body FROM @blanks WHERE size = ? LIMIT 1", len(body)):
@@ -107,13 +108,14 @@ class SqliteStore(Store):
         index = self._indexes.take(place.shelf)
         if index is None or index.worn:
             index = Index()
-        # Ids only rise, so this also finds what other processes have stored.
+        # Ids only rise, so this also adds what other processes have stored since the last search.
         newer = "e.shelf = ? AND e.id > ? ORDER BY e.id LIMIT ?"
         while page := self._live(sql, newer, place.shelf, index.last, _PAGE):
             index.add(page)
         ids = index.nearest(place.vector, CANDIDATES)
         found = self._live(sql, f"e.id IN ({placeholders(ids)})", *ids)
-        if len(found) < len(ids) * 2 / 3 and index.searches:  # Much has been dropped: start anew.
+        # A third of the index is of entries that are gone, so it is built afresh.
+        if len(found) < len(ids) * 2 / 3 and index.searches:
             return self._search(sql, place)
         index.searches += 1
         self._indexes.put(place.shelf, index)

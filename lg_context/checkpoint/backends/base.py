@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -30,7 +31,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parent_of(cls, saved: CheckpointTuple) -> "Address":
-        """What a checkpoint was put under: its parent, or with no id its namespace."""
+        """The address of a checkpoint's parent. If it has none, the id is empty."""
         parent = saved.parent_config
         return cls.of(parent) if parent else cls.of(saved.config)._replace(id="")
 
@@ -67,14 +68,14 @@ class Transaction(Sql):
     """A stock saver that works inside this transaction."""
 
     def keep(self, body: bytes) -> Any:
-        """Store an item's body, and return what its `body` column holds."""
+        """Engine an item's body, and return what its `body` column holds."""
         return body
 
     def wipe(self, where: str, params: Sequence[Any]) -> None:
-        """Destroy the bodies of these items, if updating their rows does not."""
+        """Overwrite the bodies of these items, where deleting a row would leave its bytes."""
 
     def state(self, thread_id: str) -> str | None:
-        """Our record of a thread. A writing transaction has the thread to itself from here on."""
+        """A thread's row. A writing transaction has the thread to itself from here on."""
         found = self.rows("SELECT state FROM lg_context_threads WHERE thread_id = ?", [thread_id])
         return found[0][0] if found else None
 
@@ -115,7 +116,7 @@ class Transaction(Sql):
         return [Address(thread_id, *row) for row in self.rows(f"{newest} GROUP BY 1", [thread_id])]
 
     def shared_threads(self, thread_ids: Collection[str]) -> set[str]:
-        """Those of these threads whose items another Postgres schema's checkpoints refer to."""
+        """The threads among these whose items another Postgres schema's checkpoints refer to."""
         return set()
 
     def writes(self, thread_id: str) -> list[Write]:
@@ -150,14 +151,15 @@ class Transaction(Sql):
             self.run(f"DELETE FROM {table} WHERE {where}", *addresses)
 
     def drop_blobs(self, thread_id: str, *, ours: bool) -> None:
-        """Delete the values of one format, where the saver keeps them apart from checkpoints."""
+        """Delete our values or the stock ones, if the saver keeps them apart from checkpoints."""
 
 
 class Database(ABC):
     """A saver's connection. All work is plain blocking code, run by `call` or `acall`."""
 
     has_files: ClassVar[bool] = False
-    """Whether an erasure is over only after `truncate`, and at times `rebuild`."""
+    """Whether erased bytes stay in files until `truncate`, and for stock threads `rebuild`, has
+    run."""
 
     is_ready = False
     """Whether the tables are known to be there."""
@@ -167,7 +169,10 @@ class Database(ABC):
         """Create the tables: on first use, or because the application `asked` for it."""
 
     @abstractmethod
-    def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]: ...
+    def transaction(
+        self, *, write: bool, flush: bool = True
+    ) -> AbstractContextManager[Transaction]:
+        """Without `flush`, the commit survives a crash of the process but maybe not a power cut."""
 
     @abstractmethod
     def rebuild(self) -> None:
@@ -192,13 +197,11 @@ class Workers:
     """A pool of threads for each process, since a forked child has none of its parent's."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
-        self.pools: dict[int, ThreadPoolExecutor] = {}
+        self.pool = cache(lambda pid: ThreadPoolExecutor(size, "lg-context"))
 
     def start(self, work: Callable[[], T]) -> "asyncio.Future[T]":
-        if (pid := os.getpid()) not in self.pools:
-            self.pools.setdefault(pid, ThreadPoolExecutor(self.size, "lg-context"))
-        return asyncio.get_running_loop().run_in_executor(self.pools[pid], copy_context().run, work)
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self.pool(os.getpid()), copy_context().run, work)
 
 
 def refuse_on_loop(loop: Any) -> None:

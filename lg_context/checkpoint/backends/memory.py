@@ -144,7 +144,7 @@ class Memory(Sqlite):
             self.conn.executescript(pragmas + SCHEMA.format(db="main", lock=""))
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+    def transaction(self, *, write: bool, flush: bool = True) -> Iterator[Transaction]:
         with self.lock, self.conn:
             tx = MemoryTransaction(self.conn, self.bound)
             try:

@@ -24,7 +24,7 @@ from lg_context.upstream.postgres_saver import BoundSaver
 
 TABLES = "lg_context_items, checkpoints, checkpoint_blobs, checkpoint_writes"
 UNLIMITED_POOL_WORKERS = 32
-"""A NullConnectionPool has no size, and Postgres takes 100 connections by default."""
+"""Threads for a pool with no size limit. Postgres takes 100 connections by default."""
 
 
 class PostgresTransaction(Transaction):
@@ -59,7 +59,7 @@ class PostgresTransaction(Transaction):
         return found[0][0]  # type: ignore[no-any-return]
 
     def shared_threads(self, thread_ids: Collection[str]) -> set[str]:
-        return schema.threads_of_lodgers(self, thread_ids)
+        return schema.threads_in_other_schemas(self, thread_ids)
 
     def delete(self, addresses: Collection[Address]) -> None:
         super().delete(addresses)
@@ -74,7 +74,7 @@ class PostgresTransaction(Transaction):
 class Postgres(Database):
     def __init__(self, saver: Any) -> None:
         self.owner = saver
-        # Not the loop's own executor: a pool needs that one to look up its host.
+        # These are our own threads, since a connection pool needs the loop's to look up its host.
         self.workers = Workers(getattr(saver.conn, "max_size", 1) or UNLIMITED_POOL_WORKERS)
         self.has_tables = True
 
@@ -93,7 +93,7 @@ class Postgres(Database):
         self.is_ready = self.has_tables = has_tables
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[PostgresTransaction]:
+    def transaction(self, *, write: bool, flush: bool = True) -> Iterator[PostgresTransaction]:
         with self.connect() as (conn, send):
             if conn.info.transaction_status == TransactionStatus.INTRANS:
                 raise RuntimeError(
@@ -101,6 +101,8 @@ class Postgres(Database):
                     "Give it a connection or a pool of its own, with autocommit=True."
                 )
             with transaction(conn, send, write=write) as cursor:
+                if not flush:
+                    cursor.run("SET LOCAL synchronous_commit = off", ())
                 yield PostgresTransaction(cursor, write, self.has_tables)
 
     def rebuild(self) -> None:

@@ -42,7 +42,7 @@ class Schemas(NamedTuple):
     savers: str | None
     ours: str | None
     is_private: bool
-    """Whether we made the saver's tables too, and so know that nobody meant them to be shared."""
+    """Whether we also made the saver's tables. If so, nobody set them up for tenants to share."""
 
 
 def _look(tx: Transaction) -> Schemas:
@@ -74,12 +74,12 @@ def create(tx: Any, migrations: int, *, asked: bool) -> bool:
             "This role may not create tables in the first schema of its search_path. "
             "Call setup() once with a role that may."
         )
-    is_whole = found.savers == found.ours == home
-    if is_whole and asked and home:
-        is_whole = tx.rows("SELECT max(v) FROM checkpoint_migrations")[0][0] >= migrations - 1
+    is_complete = found.savers == found.ours == home
+    if is_complete and asked and home:
+        is_complete = tx.rows("SELECT max(v) FROM checkpoint_migrations")[0][0] >= migrations - 1
     elif not _may_create(tx, home):
         return found.ours is not None
-    if is_whole:
+    if is_complete:
         return True
     tx.cursor.lock("?", SETUP_LOCK)
     tx.run("SELECT set_config('search_path', ?, true)", [home])
@@ -99,21 +99,24 @@ def create(tx: Any, migrations: int, *, asked: bool) -> bool:
 def _move_in(tx: Transaction, host: str) -> None:
     """Format 1 could keep a tenant's items in the tables of a later schema on its search path."""
     ids = [row[0] for row in tx.rows("SELECT DISTINCT thread_id FROM checkpoints")]
-    shared = threads_of_lodgers(tx, ids) | _threads_in(tx, host, ids)
+    shared = threads_in_other_schemas(tx, ids) | _threads_in(tx, host, ids)
     for table in ("lg_context_threads", "lg_context_items", "lg_context_tasks"):
         rows = f"FROM {_literal(host)}.{table} WHERE thread_id = ANY(?)"
         tx.run(f"INSERT INTO {table} SELECT * {rows}", [ids])
         tx.run(f"DELETE {rows}", [list(set(ids) - shared)])
 
 
-def threads_of_lodgers(tx: Transaction, thread_ids: Collection[str]) -> set[str]:
-    """Those of these threads that are in our format in a schema that has none of our tables."""
-    lodgers = tx.rows(
+def threads_in_other_schemas(tx: Transaction, thread_ids: Collection[str]) -> set[str]:
+    """The threads among these that a schema without our tables holds in our format.
+
+    Format 1 let such a schema keep its items in this one's tables, so they must not be deleted.
+    """
+    others = tx.rows(
         "SELECT relnamespace::regnamespace::text FROM pg_class WHERE relname = 'checkpoint_blobs' "
         "EXCEPT SELECT relnamespace::regnamespace::text FROM pg_class "
         "WHERE relname = 'lg_context_items'"
     )
-    return {id_ for (schema,) in lodgers for id_ in _threads_in(tx, schema, thread_ids)}
+    return {id_ for (schema,) in others for id_ in _threads_in(tx, schema, thread_ids)}
 
 
 def _threads_in(tx: Transaction, schema: str, thread_ids: Collection[str]) -> set[str]:

@@ -14,7 +14,7 @@ from lg_context.storage import sqlite
 from lg_context.upstream import sqlite_saver
 
 QUICK_REWRITE_BYTES = 16_000_000
-"""A file of up to this size is rewritten in about a tenth of a second."""
+"""A file of up to this size is rewritten in about a tenth of a second, which a turn can bear."""
 REWRITE_SECONDS = 600
 """How long a writer waits for the lock while a larger one is rewritten."""
 
@@ -83,12 +83,13 @@ class Sqlite(Database):
                 self.conn.executescript(SCHEMA.format(db="temp", lock=""))
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+    def transaction(self, *, write: bool, flush: bool = True) -> Iterator[Transaction]:
         with self.lock:
             self.conn.commit()
-            sqlite.begin(self.conn, write=write, extra_wait=self.seconds_of_rewrite)
-            with self.conn:
-                yield SqliteTransaction(self.conn, sqlite_saver.BoundSaver(self.stock))
+            with nullcontext() if flush else sqlite.not_flushing(self.conn):
+                sqlite.begin(self.conn, write=write, extra_wait=self.seconds_of_rewrite)
+                with self.conn:
+                    yield SqliteTransaction(self.conn, sqlite_saver.BoundSaver(self.stock))
 
     def is_large(self) -> bool:
         return bool(self.conn.execute(SqliteTransaction.SIZE).fetchone()[0] > QUICK_REWRITE_BYTES)
@@ -129,7 +130,7 @@ class Sqlite(Database):
 
 
 class AsyncSqlite(Sqlite):
-    """Runs each whole operation on aiosqlite's thread: one hop, and not one for each statement."""
+    """Does each whole operation on aiosqlite's thread, which saves a hop for each statement."""
 
     def __init__(self, saver: Any) -> None:
         self.owner, self.lock = saver, nullcontext()

@@ -7,15 +7,13 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.reader import Reader
-from lg_context.checkpoint.codec.references import Ref, Runs, Written
-from lg_context.checkpoint.erasure import removal
+from lg_context.checkpoint.codec.decoder import Decoder
+from lg_context.checkpoint.codec.references import Ranges, Ref, Written
+from lg_context.checkpoint.erasure import detect
 from lg_context.checkpoint.erasure.runs import Run
-from lg_context.checkpoint.items import remember
 from lg_context.checkpoint.thread import Thread
 
-READS = 32
-"""How many replays that differ from their checkpoint are remembered."""
+PAGE = 64  # Ancestors are read this many at a time, which saves a query for each.
 
 
 def history(
@@ -35,27 +33,28 @@ def history(
             break
     histories = {}
     for channel in channels:
-        reader, found = Reader(thread, "none"), dict[str, Any](writes=[])
+        decoder, found = Decoder(thread, "none"), dict[str, Any](writes=[])
         held = manifest.deltas.get(channel, [])
-        reader.deltas, reader.replayed, refs = [held], set(), list[Ref]()
+        decoder.deltas, decoder.replayed, refs = [held], set(), list[Ref]()
         if channel in seeds:
-            found["seed"] = reader.decode(seeds[channel], "none")
+            found["seed"] = decoder.decode(seeds[channel], "none")
         for task, name, value in (w for writes in reversed(chain) for w in writes):
             if name == channel:
                 refs += [value.ref] if isinstance(value, Written) else [None]
-                if reader.replayed and removal.empties(thread, refs[-1]):
-                    reader.replayed.clear()
-                found["writes"].append((task, name, reader.write(value, name)))
+                if decoder.replayed and detect.empties(thread, refs[-1]):
+                    decoder.replayed.clear()
+                found["writes"].append((task, name, decoder.write(value, name)))
         if has_others(thread, held, refs):
-            whole = removal.apply(thread, fmt.holes_of(seeds.get(channel)), refs, lambda _: True)
-            # `update_state` is no run, and writes at once, so for it the cache will do.
+            whole = detect.apply(thread, fmt.holes_of(seeds.get(channel)), refs, lambda _: True)
+            # The next checkpoint must be compared with what was really read. `update_state` has no
+            # run to keep that in, but it writes at once, so the cache will do.
             known, place = (run or thread.cache).replayed, Address.of(target.config)
-            remember(known, place, known.get(place, {}) | {channel: whole}, READS)
+            known[place] = known.get(place, {}) | {channel: whole}
         histories[channel] = found
     return histories
 
 
-def has_others(thread: Thread, held: Runs, writes: list[Ref]) -> bool:
+def has_others(thread: Thread, held: Ranges, writes: list[Ref]) -> bool:
     """Whether writes add messages that the checkpoint's own run did not have.
 
     After a double send, LangGraph replays what both runs wrote under their shared checkpoint.
@@ -65,12 +64,12 @@ def has_others(thread: Thread, held: Runs, writes: list[Ref]) -> bool:
 
 
 def ancestors(thread: Thread, saved: CheckpointTuple) -> Iterator[CheckpointTuple]:
-    """Nearest first, read a page at a time."""
+    """A checkpoint's ancestors, nearest first."""
     page: dict[Address, CheckpointTuple] = {}
     while (parent := Address.parent_of(saved)).id:
         if parent not in page:
             namespace = parent._replace(id="").config
-            older = thread.tx.saver.list(namespace, before=saved.config, limit=64)
+            older = thread.tx.saver.list(namespace, before=saved.config, limit=PAGE)
             page = {Address.of(each.config): each for each in older}
         if not (found := page.pop(parent, None) or thread.get(parent.ns, parent.id)):
             return

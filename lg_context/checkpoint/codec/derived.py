@@ -15,7 +15,7 @@ from lg_context.checkpoint.thread import Thread
 from lg_context.provenance import Derived, erased
 from lg_context.values import clone
 
-BLOCK = 64
+BLOCK = 64  # A block holds this many ids. A record stores up to 63 more itself.
 
 
 def pack(thread: Thread, record: Derived) -> bytes:
@@ -29,8 +29,8 @@ def pack(thread: Thread, record: Derived) -> bytes:
     for key, block in zip(keys, blocks, strict=True):
         if key not in known:
             known[key] = thread.add(OTHERS, SOURCES, key, thread.dumps(block))
-    runs = fmt.compress(known[key].number for key in keys)
-    return thread.dumps([{**record, "sources": sources[whole:]}, runs])
+    ranges = fmt.compress(known[key].number for key in keys)
+    return thread.dumps([{**record, "sources": sources[whole:]}, ranges])
 
 
 def blocks_of(item: Item) -> list[int]:
@@ -51,7 +51,7 @@ def text_of(item: Item) -> Any:
 
 
 def live(thread: Thread, kind: str = DERIVED) -> list[Item]:
-    # The first condition is that of the index.
+    # The first condition repeats that of the partial index, or else SQLite would not use it.
     where = "kind IN ('derived', 'summary') AND kind = ? AND shape IS NULL"
     return thread.loaded(thread.select(where, [kind]))
 
@@ -62,9 +62,9 @@ def made_from(thread: Thread, keys: Collection[str]) -> list[Item]:
 
     records = live(thread)
     blocks = thread.load(list({number for record in records for number in blocks_of(record)}))
-    tainted = {block.number for block in blocks if names_one(block.value)}
+    naming = {block.number for block in blocks if names_one(block.value)}
     return [
         record
         for record in records
-        if names_one(record.value[0]["sources"]) or not tainted.isdisjoint(blocks_of(record))
+        if names_one(record.value[0]["sources"]) or not naming.isdisjoint(blocks_of(record))
     ]

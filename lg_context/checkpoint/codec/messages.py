@@ -1,7 +1,6 @@
 """Messages as a checkpointer meets them: objects, or dicts that a reducer has yet to convert."""
 
 import hashlib
-from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -14,13 +13,12 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
-from pydantic import BaseModel
 
 from lg_context.messages.calls import answered_ids, call_ids
 from lg_context.messages.fields import OPENAI_ROLES, field, role
 from lg_context.messages.kinds import is_stand_in
 from lg_context.provenance import STAND_IN
-from lg_context.values import ATOMS, clone
+from lg_context.values import clone
 
 CLASSES: dict[str, type[BaseMessage]] = {
     "human": HumanMessage,
@@ -30,10 +28,11 @@ CLASSES: dict[str, type[BaseMessage]] = {
 }
 
 state_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
+"""All that a message holds. Comparing these is many times faster than Pydantic's `==`."""
 
 
 def key_for(message_id: object) -> str:
-    """An id as every database can index it; empty for no id."""
+    """A message's id in a form that any database can index: hashed if it is long or unprintable."""
     text = "" if message_id is None else str(message_id)
     if len(text) <= 200 and text.isprintable():
         return text
@@ -41,7 +40,7 @@ def key_for(message_id: object) -> str:
 
 
 def key_of(message: Any) -> str:
-    """A message's id. That of an untouched stand-in is the id of the message it stands in for."""
+    """The key that a message is stored under. A stand-in has that of the message it stands for."""
     key = key_for(field(message, "id"))
     return key.removeprefix(STAND_IN) if is_stand_in(message) else key
 
@@ -92,7 +91,10 @@ def as_dict(message: Any, form: str) -> Any:
 
 
 def from_dicts(values: list[Any]) -> tuple[str, list[Any]]:
-    """The messages that `as_dict` turns into these very values, so that both are stored as one."""
+    """Turn an input's dicts into the messages that the reducer will make, so both share one item.
+
+    This is done only if `as_dict` would give back these very dicts. The form says which it takes.
+    """
     form = "role" if isinstance(values[0], dict) and "role" in values[0] else "type"
     names = {word if form == "role" else type_: type_ for type_, word in OPENAI_ROLES.items()}
     messages = []
@@ -105,51 +107,3 @@ def from_dicts(values: list[Any]) -> tuple[str, list[Any]]:
             case _:
                 return "list", values
     return form, messages
-
-
-set_fields, set_fields_set, set_extra, set_private = (
-    vars(BaseModel)[name].__set__
-    for name in (
-        "__dict__",
-        "__pydantic_fields_set__",
-        "__pydantic_extra__",
-        "__pydantic_private__",
-    )
-)
-
-
-def _data_copier(value: Any, depth: int = 4) -> Callable[[], Any]:
-    """Finds once what must be copied, so that flat parts such as metadata are copied in C."""
-    if type(value) not in (dict, list) or not depth:
-        return partial(clone, value)
-    if not value:
-        return type(value)
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
-    nested = [(at, _data_copier(part, depth - 1)) for at, part in parts if type(part) not in ATOMS]
-
-    def copy() -> Any:
-        own = value.copy()
-        for at, make in nested:
-            own[at] = make()
-        return own
-
-    return copy if nested else value.copy
-
-
-def copier(message: Any) -> Callable[[], Any]:
-    """A function that deep-copies `message`, ten times as fast as Pydantic can."""
-    if not isinstance(message, BaseMessage) or message.model_extra or message.__pydantic_private__:
-        return partial(clone, message)
-    cls, fields, extra = state_of(message)
-    fields_set, new = set(message.__pydantic_fields_set__), object.__new__
-    own_fields = _data_copier(fields)
-
-    def copy() -> Any:
-        twin = new(cls)
-        set_fields(twin, own_fields())
-        set_fields_set(twin, fields_set)  # Shared: all fields are in it already.
-        set_extra(twin, None if extra is None else {})
-        set_private(twin, None)
-        return twin
-
-    return copy

@@ -20,7 +20,7 @@ from lg_context.provenance import is_derived
 from lg_context.values import parts, walk, with_parts
 
 CONTAINERS = ("builtins", "collections", "langgraph.types", "langgraph.checkpoint.serde.types")
-"""The modules whose classes only carry what they are given, as `list` and `Send` do."""
+"""The classes of these modules have no validators, and so can be rebuilt with parts left out."""
 REDUCED = "__lg_context_reduced__"
 
 
@@ -33,7 +33,7 @@ def holds_messages(value: Any) -> bool:
 
 
 def opened(value: Any, serde: SerializerProtocol) -> Any:
-    """The value as LangGraph's MessagePack has it, or None if `serde` would store it otherwise."""
+    """The value taken apart as LangGraph's serializer does it, or None with any other."""
     codec = Verbatim(serde)
     with suppress(Exception):  # A serializer of the user's may fail on the probe in any way.
         if isinstance(closed(UUID(int=0), serde), UUID | Sealed):
@@ -62,10 +62,11 @@ def _without_computed(live: Any, stored: Any) -> Any:
 
 
 def reduced(value: Any, serde: SerializerProtocol) -> Any:
-    """The parts that `pickle` would store, if the serializer can store a class. Else the value."""
+    """The parts that `pickle` would store, if the serializer pickles. Otherwise the value."""
     with suppress(Exception):
         if serde.loads_typed(serde.dumps_typed(object)) is object:
             recipe = value.__reduce_ex__(4)
+            # The fourth and fifth parts of a recipe are iterators, which can be read only once.
             items = {at: list(part) for at, part in enumerate(recipe) if at in (3, 4) and part}
             return {REDUCED: with_parts(list(recipe), items)}
     return value

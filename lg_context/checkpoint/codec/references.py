@@ -1,7 +1,8 @@
 """What the saver's own tables hold: references to a thread's items, and no text.
 
-A reference is None, a bool, or `[head, holes]`. Each hole is a list of item numbers, as runs. The
-head is the number of the item whose holes they fill, or a form if the value is just its one hole.
+A reference is None, a bool, or `[head, holes]`. The head is the number of the item that holds the
+value with its messages cut out. Each hole lists the items that go into one such place, as ranges.
+If the value is nothing but its one hole, the head is instead one of `FORMS`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,14 +21,16 @@ TAG = f"{FAMILY}{VERSION}"
 # A stock saver quotes the tag in its "Unknown serialization type" error.
 CHECKPOINT_TAG = f"{TAG} (open with PurgingCheckpointer)"
 CHANNEL = "__lg_context__"
-MAX_ITEMS = 2_000_000
+MAX_ITEMS = 2_000_000  # This keeps a damaged reference from exhausting memory.
 
-# Items are numbered in interleaved lanes, so that other items do not break a chat's run.
+# Items are numbered in three interleaved series, so that a chat's messages get evenly spaced
+# numbers, and make one range, whatever else is stored between them.
 LANES = 3
 FORMS = ("list", "one", "role", "type")
+"""A list of messages, one message, or a list of dicts that name the speaker under that key."""
 
-Runs = list[int]
-Holdings = dict[str, list[Runs]]
+Ranges = list[int]
+Holdings = dict[str, list[Ranges]]
 """The messages and derived records in each channel."""
 Ref = Any
 
@@ -48,39 +51,39 @@ def check_version(version: object) -> None:
         )
 
 
-def compress(numbers: Iterable[int], onto: Iterable[int] = ()) -> Runs:
-    """`numbers` as first, count, first, count..., appended to the runs `onto`."""
-    runs = list(onto)
+def compress(numbers: Iterable[int], onto: Iterable[int] = ()) -> Ranges:
+    """These numbers as ranges: a first number and a count, then the next. They extend `onto`."""
+    ranges = list(onto)
     for number in numbers:
-        if runs and runs[-2] + runs[-1] * LANES == number:
-            runs[-1] += 1
+        if ranges and ranges[-2] + ranges[-1] * LANES == number:
+            ranges[-1] += 1
         else:
-            runs += (number, 1)
-    return runs
+            ranges += (number, 1)
+    return ranges
 
 
-def spans(runs: Runs) -> Iterator[range]:
-    for first, count in zip(runs[::2], runs[1::2], strict=True):
+def spans(ranges: Ranges) -> Iterator[range]:
+    for first, count in zip(ranges[::2], ranges[1::2], strict=True):
         yield range(first, first + count * LANES, LANES)
 
 
-def expand(*holes: Runs) -> list[int]:
+def expand(*holes: Ranges) -> list[int]:
     numbers: list[int] = []
-    for runs in holes:
-        for span in spans(runs):
+    for ranges in holes:
+        for span in spans(ranges):
             numbers += span
     return numbers
 
 
-def starts_with(runs: Runs, start: Runs) -> bool:
+def starts_with(ranges: Ranges, start: Ranges) -> bool:
     last = len(start) - 1
     return not start or (
-        len(runs) > last and runs[:last] == start[:last] and runs[last] >= start[last]
+        len(ranges) > last and ranges[:last] == start[:last] and ranges[last] >= start[last]
     )
 
 
-def gained(before: list[Runs], after: list[Runs]) -> list[int]:
-    """The numbers that are in `after` alone. Of a chat that has only grown, it reads the end."""
+def gained(before: list[Ranges], after: list[Ranges]) -> list[int]:
+    """The numbers that are in `after` alone. For a list that only grew, that is just its end."""
     if len(before) == len(after) == 1 and before[0] and starts_with(after[0], before[0]):
         last = len(before[0]) - 2
         first, count, *rest = after[0][last:]
@@ -89,16 +92,16 @@ def gained(before: list[Runs], after: list[Runs]) -> list[int]:
     return [number for number in expand(*after) if number not in old]
 
 
-def includes(holes: Iterable[Runs], number: int) -> bool:
-    return any(number in span for runs in holes for span in spans(runs))
+def includes(holes: Iterable[Ranges], number: int) -> bool:
+    return any(number in span for ranges in holes for span in spans(ranges))
 
 
-def holes_of(ref: Ref) -> list[Runs]:
+def holes_of(ref: Ref) -> list[Ranges]:
     return ref[1] if isinstance(ref, list) else []
 
 
-def holes_in(refs: Iterable[Ref]) -> list[Runs]:
-    return [runs for ref in refs for runs in holes_of(ref)]
+def holes_in(refs: Iterable[Ref]) -> list[Ranges]:
+    return [ranges for ref in refs for ranges in holes_of(ref)]
 
 
 def head_of(ref: Ref) -> int | None:
@@ -111,7 +114,7 @@ class Manifest:
 
     checkpoint: dict[str, Any]
     values: dict[str, Ref]
-    deltas: dict[str, Runs]
+    deltas: dict[str, Ranges]
     """The messages of each DeltaChannel that has no snapshot here, and so no value."""
     step: int
 
@@ -122,11 +125,11 @@ class Manifest:
         return has_sends or any(name.startswith(TRIGGERS) for name in self.values)
 
     def refs(self) -> list[Ref]:
-        return [*self.values.values(), *(["list", [runs]] for runs in self.deltas.values())]
+        return [*self.values.values(), *(["list", [ranges]] for ranges in self.deltas.values())]
 
     def holdings(self) -> Holdings:
         held = {channel: holes_of(ref) for channel, ref in self.values.items()}
-        return held | {channel: [runs] for channel, runs in self.deltas.items()}
+        return held | {channel: [ranges] for channel, ranges in self.deltas.items()}
 
 
 @dataclass(slots=True)
@@ -153,7 +156,7 @@ def manifest_of(saved: CheckpointTuple) -> Manifest | None:
     return checkpoint["channel_values"].get(CHANNEL)  # type: ignore[no-any-return]
 
 
-class Gate:
+class ReferenceSerde:
     """The saver's serializer: packs our references, and leaves all else to the user's."""
 
     def __init__(self, serde: SerializerProtocol) -> None:
@@ -184,7 +187,7 @@ class Gate:
 
 
 def check_size(refs: list[Ref]) -> None:
-    if sum(sum(runs[1::2]) for runs in holes_in(refs)) >= MAX_ITEMS:
+    if sum(sum(ranges[1::2]) for ranges in holes_in(refs)) >= MAX_ITEMS:
         raise ValueError(
             f"A checkpoint can hold fewer than {MAX_ITEMS:,} messages, counting each copy. "
             "Send nodes only the messages that they need, or start a new thread."
@@ -203,7 +206,7 @@ def checked_manifest(fields: Any) -> Manifest:
             manifest = Manifest(*fields)
             for ref in manifest.values.values():
                 checked(ref)
-            check_holes([runs for holes in manifest.holdings().values() for runs in holes])
+            check_holes([ranges for holes in manifest.holdings().values() for ranges in holes])
             return manifest
     raise damaged("a stored checkpoint has the wrong shape")
 
@@ -220,12 +223,12 @@ def checked(ref: Any) -> Ref:
 
 def check_holes(holes: list[Any]) -> None:
     total = 0
-    for runs in holes:
-        if type(runs) is not list or len(runs) % 2 or not set(map(type, runs)) <= {int}:
+    for ranges in holes:
+        if type(ranges) is not list or len(ranges) % 2 or not set(map(type, ranges)) <= {int}:
             raise damaged("a stored reference has the wrong shape")
-        if runs and not 0 < min(runs) <= max(runs) < 2**53:
+        if ranges and not 0 < min(ranges) <= max(ranges) < 2**53:
             raise damaged("a stored reference is out of range")
-        total += sum(runs[1::2])
+        total += sum(ranges[1::2])
     if total > MAX_ITEMS:
         raise damaged(f"a stored reference names more than {MAX_ITEMS:,} items")
 
@@ -233,13 +236,13 @@ def check_holes(holes: list[Any]) -> None:
 def numbers_in(refs: Iterable[Ref], seen: dict[int, int] | None = None) -> set[int]:
     """All the items that these references use.
 
-    Successive checkpoints mostly extend the same runs. `seen` holds each run's longest length so
-    far, and what lies within it is left out.
+    Successive checkpoints mostly extend the same ranges. `seen` holds the longest length so far of
+    the range that starts at each number, and what lies within that is left out.
     """
     longest, numbers = {} if seen is None else seen, set[int]()
     for ref in refs:
-        for runs in [*holes_of(ref), [head, 1]] if (head := head_of(ref)) else holes_of(ref):
-            for first, count in zip(runs[::2], runs[1::2], strict=True):
+        for ranges in [*holes_of(ref), [head, 1]] if (head := head_of(ref)) else holes_of(ref):
+            for first, count in zip(ranges[::2], ranges[1::2], strict=True):
                 if count > (known := longest.get(first, 0)):
                     longest[first] = count
                     numbers.update(range(first + known * LANES, first + count * LANES, LANES))

@@ -1,6 +1,6 @@
 """Templates: values whose messages and derived records are stored apart from them.
 
-A template is stored as `[value, places]`, and each place is `[path, form]`.
+A template is stored as `[value, places]`. Each place is the path to a hole, and the hole's form.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,8 @@ from lg_context.values import parts, with_parts
 
 
 def step_for(key: Any) -> Any:
-    """A key as a step of a path. Stored as a key, it changes as the serializer changes keys."""
+    """A dict's key as a step of a path. An unusual key is stored as a key again, so that the
+    serializer changes it in the path just as it does in the value."""
     return key if type(key) in (str, int) else {key: None}
 
 
@@ -67,6 +68,7 @@ def edit(kind: str, stored: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def follow(old: Any, new: Any, path: list[Any]) -> list[Any]:
+    """The path in `new` that leads where `path` does in `old`."""
     before, after = parts(old), parts(new)
     if not path or (key := key_in(before, path[0])) not in before:
         return path

@@ -22,6 +22,8 @@ from lg_context.messages.fields import is_message
 from lg_context.upstream import beta, serializer
 from lg_context.values import Label
 
+MODULE_BYTES = 27  # An object's bytes start with its module's name, after a short header.
+MESSAGES = 20_000  # A longer thread is still converted, only more slowly.
 NO_TEXT = {"uuid", "datetime", "zoneinfo"}
 WITH_FIELDS = (serializer.KEYWORDS, serializer.PYDANTIC_V1, serializer.PYDANTIC_V2)
 WRAPPERS = ("builtins", "collections", "decimal", "ipaddress", "pydantic")
@@ -58,15 +60,15 @@ def opaque_class(code: int, header: tuple[Any, ...], has_fields: bool) -> type[O
 
 @lru_cache(maxsize=1024)
 def message_class(module: str, name: str, type_: str) -> type[BaseMessage]:
-    """A namesake of the application's own message class."""
+    """A class with the name of the application's message class, which need not be importable."""
     return type(name, (CLASSES.get(type_, BaseMessage),), {"__module__": module})
 
 
 class Verbatim:
     def __init__(self, serde: SerializerProtocol) -> None:
-        self.serde, self.hooks = serde, serializer.hooks()
-        # Stock checkpoints repeat each message many times.
-        self.message = lru_cache(maxsize=20_000)(self.revive)
+        self.serde = serde
+        # Stock checkpoints repeat each message many times, and it need be decoded only once.
+        self.message = lru_cache(maxsize=MESSAGES)(self.revive)
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         if obj is None or isinstance(obj, bytes | bytearray):
@@ -74,26 +76,27 @@ class Verbatim:
         try:
             return "msgpack", self.pack(obj)
         except ormsgpack.MsgpackEncodeError:
-            return self.serde.dumps_typed(obj)  # It came from a pickle.
+            # MessagePack cannot hold it, so the user's serializer had pickled it.
+            return self.serde.dumps_typed(obj)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         return self.unpack(data[1]) if data[0] == "msgpack" else self.serde.loads_typed(data)
 
     def pack(self, obj: Any) -> bytes:
-        return ormsgpack.packb(obj, default=self.extend, option=self.hooks.options)
+        return ormsgpack.packb(obj, default=self.extend, option=serializer.OPTIONS)
 
     def unpack(self, data: bytes) -> Any:
         return ormsgpack.unpackb(data, ext_hook=self.hook, option=ormsgpack.OPT_NON_STR_KEYS)
 
     def hook(self, code: int, data: bytes) -> Any:
-        is_stock_message = b"langchain_core.messages." in data[:27]
+        is_stock_message = b"langchain_core.messages." in data[:MODULE_BYTES]
         return self.message(code, data) if is_stock_message else self.revive(code, data)
 
     def revive(self, code: int, data: bytes) -> Any:
         if code == serializer.DELTA_SNAPSHOT:
             return beta.snapshot(self.unpack(data))
         if code == serializer.TRANSCRIPT:
-            return self.hooks.unpack(code, data)
+            return serializer.unpack(code, data)
         if code > serializer.PYDANTIC_V2:
             return Sealed(code, data)
         module, name, payload, *rest = self.unpack(data)
@@ -103,7 +106,8 @@ class Verbatim:
             send = Send(payload[0], payload[1])
             send.timeout = payload[2] if len(payload) > 2 else None
             return send
-        if (module, name) == ("collections", "deque"):  # A path leads through it by index.
+        # It may hold messages, which a template finds by index.
+        if (module, name) == ("collections", "deque"):
             return deque(payload)
         # A RootModel is stored as its bare value, which need not be a dict of names.
         named = isinstance(payload, dict) and all(isinstance(key, str) for key in payload)
@@ -139,7 +143,7 @@ class Verbatim:
             args = [obj.node, obj.arg, *([] if obj.timeout is None else [obj.timeout])]
             packed = self.pack(["langgraph.types", "Send", args])
             return ormsgpack.Ext(serializer.ARGUMENTS, packed)
-        return self.hooks.pack(obj)
+        return serializer.pack(obj)
 
 
 def verbatim(serde: SerializerProtocol) -> SerializerProtocol:

@@ -1,8 +1,8 @@
 """Copies of a message that lack its id, and the links by which an erasure finds them.
 
 There are two kinds. A message's *source* is the raw input, write or resume value that it was made
-from, in the step that made it. A *call* of it is repeated in a `Send` or in an approval. A link is
-stored when such a value is written, and so an equal string anywhere else is never taken for a copy.
+from. A tool *call* of it is repeated in a `Send` or in a request for approval. A link is stored
+when such a value is written, so an equal string anywhere else is never taken for a copy.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -16,7 +16,7 @@ from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec import templates
 from lg_context.checkpoint.codec.references import Manifest, Ref
-from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, Item, remember
+from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, Item
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages import fields
 from lg_context.messages.calls import calls as tool_calls
@@ -34,8 +34,8 @@ def link(thread: Thread, key: str, items: Iterable[Item], **place: Any) -> None:
     thread.add(OTHERS, LINK, key, None, {"items": [item.number for item in items], **place})
 
 
-def may_hold_copies(channel: str, *, watched: bool) -> bool:
-    """Whether values only pass through: in LangGraph's own channels, or on their way to a chat."""
+def is_passing(channel: str, *, watched: bool) -> bool:
+    """Whether a value only passes through: LangGraph's own channels, and writes to a chat."""
     return watched or (is_internal(channel) and channel != PREVIOUS)
 
 
@@ -43,20 +43,11 @@ def has_text(value: Any) -> bool:
     return any(isinstance(part, str) for part in walk(value, keys=False))
 
 
-def is_steps_own(channel: str, template: Any, watched: Collection[str]) -> bool:
-    """Whether an erasure may edit a passing value, so that no other step must share its item."""
-    if channel == START and isinstance(template, dict):
-        return any(has_text(template.get(name)) for name in watched)
-    if channel in (START, RESUME, *watched):
-        return has_text(template)
-    return any(map(name_field, walk(template)))
-
-
 def note_value(
     thread: Thread, at: Address, channel: str, ref: Ref, *, task: str | None, watched: bool
 ) -> None:
-    """Link what may be a copy, in a task's write or in a channel of a checkpoint."""
-    if not may_hold_copies(channel, watched=watched and task is not None):
+    """Link the sources and calls in a task's write, or with no `task`, in a checkpoint."""
+    if not is_passing(channel, watched=watched and task is not None):
         return
     template, head = thread.template(ref), thread.load([n for n in [fmt.head_of(ref)] if n])
     for key in {call_key(part) for part in walk(template) if name_field(part)}:
@@ -67,7 +58,7 @@ def note_value(
         sources += [i for each in lists for i in each.items if not i.key and i.is_live_message]
     if sources:
         link(thread, STEP + at.id, sources, channel=channel, task=task)
-        thread.state.has_sources = True
+        thread.row.notice(source=True)
 
 
 def note_checkpoint(
@@ -80,11 +71,11 @@ def note_checkpoint(
     for channel, ref in manifest.values.items():
         if not parent or ref != parent.values.get(channel):
             note_value(thread, at, channel, ref, task=None, watched=False)
-    if not parent or not thread.state.has_sources:
+    if not parent or not thread.row.has_sources:
         return
     before, steps = parent.holdings(), [parent.checkpoint["id"], *around]
     for channel, holes in manifest.holdings().items():
-        if not may_hold_copies(channel, watched=False) and holes != before.get(channel):
+        if not is_passing(channel, watched=False) and holes != before.get(channel):
             for item in thread.load(fmt.gained(before.get(channel, []), holes)):
                 if item.key and item.is_live_message:
                     link(thread, ORIGIN + item.key, [item], channel=channel, steps=steps)
@@ -142,7 +133,7 @@ def _find_sources(
         found.links.append(origin)
         made, own = origin.shape or {}, traces[origin.key]
         step, channel = made["steps"][0], made["channel"]
-        remember(thread.cache.copies, step, thread.cache.copies.get(step, set()) | own, 32)
+        thread.cache.traces[step] = thread.cache.traces.get(step, set()) | own
         for source in thread.with_keys([STEP + id_ for id_ in made["steps"]]):
             place = source.shape or {}
             # `Command(resume=...)` is stored with the outermost graph.
@@ -157,7 +148,7 @@ def _find_sources(
 
 
 def _traces(message: Any) -> set[int]:
-    """What a message's source is known by. Hashes, so that no erased text stays in memory."""
+    """Hashes by which a message's source is recognised, so that no erased text stays in memory."""
     content = fields.field(message, "content")
     return {hash(msg.gist(message)), *([hash(str(content))] if content else ())}
 
@@ -209,7 +200,8 @@ def _find_calls(
         def is_erased(part: Any, place: Any = each.shape) -> bool:
             if not name_field(part) or not _repeats(part, calls):
                 return False
-            # Some providers reuse ids, and an approval has none, so it may be another message's.
+            # Some providers reuse call ids, and an approval has none, so an equal call may be that
+            # of a message that stays.
             at = Address(thread.id, place["ns"], place["checkpoint"])
             return all(thread.identity(caller) in erased for caller in _callers(thread, at, part))
 
@@ -224,15 +216,15 @@ def _find_calls(
 def _callers(thread: Thread, at: Address, call: Any) -> list[Item]:
     """The last message to make this call, in a checkpoint or in what its tasks wrote.
 
-    There is none if the checkpoint has yet to arrive, or passes on the approval of a subgraph.
-    Then the call may be that of any message that makes it.
+    There is none if the checkpoint has yet to arrive, or only relays a subgraph's approval. Then
+    every live message that makes the call is returned.
     """
 
     def making(items: list[Item]) -> list[Item]:
         return [item for item in items if item.shape is None and _repeats(call, _calls(item))]
 
     saved = thread.get(at.ns, at.id)
-    holes = [runs for held in thread.held_at(at.ns, at.id).values() for runs in held]
+    holes = [ranges for held in thread.held_at(at.ns, at.id).values() for ranges in held]
     holes += fmt.holes_in(ref for *_, ref in fmt.refs_of(saved)) if saved else []
     return making(thread.messages_in(holes))[-1:] or making(thread.live_messages())
 

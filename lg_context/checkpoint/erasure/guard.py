@@ -1,8 +1,8 @@
 """Keeping out what was erased, when a run that read the thread before the erasure writes it again.
 
 A message that is added again on purpose, under the same id, must still be stored. For a graph's run
-we know which erasures came after it read the thread. For any other writer we go by the checkpoint
-that it writes under, and by whether it still holds what that checkpoint has lost.
+we know which erasures came after it read the thread. Any other writer is judged by the age of the
+checkpoint that it builds on, and by whether it still holds what that checkpoint has lost.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from lg_context.messages.kinds import is_stand_in
 from lg_context.messages.matching import Matcher
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor, recover
-from lg_context.provenance import OURS, Derived
+from lg_context.provenance import PLAN, Derived
 from lg_context.upstream.channels import RESUME, is_internal
 
 
@@ -32,23 +32,25 @@ class Guard:
         *,
         is_current: bool = False,
     ) -> None:
-        """`at` is the checkpoint that is written, or written under, and `under` is its parent.
+        """`at` is the checkpoint that is written, or that writes belong to, and `under` is its
+        parent.
 
-        With no checkpoint, all may pass. A writer that `is_current` has seen all removals.
+        With no `at`, nothing is kept out. A writer that `is_current` has seen all removals.
         """
-        state = thread.state
+        row = thread.row
         self.thread, self.run, self.at, self.is_current = thread, run, at, is_current
         self.texts = run.texts if run else set()
-        self.unredacted = not self.knows(state.last_redaction, at if run else under or at)
+        self.unredacted = not self.knows(row.last_redaction, at if run else under or at)
         """Whether the writer may hold a text that was redacted."""
-        self.unpurged = run is not None and not self.knows(state.last_purge, at)
-        """Whether its reasoning may have seen something that was purged."""
-        self.superseded = not self.knows(state.last_supersession, at)
+        self.unpurged = run is not None and not self.knows(row.last_purge, at)
+        """Whether the reasoning in its replies may have seen something that was purged."""
+        self.superseded = not self.knows(row.last_supersession, at)
         """Whether it may hold a version of a message that was erased when it was edited."""
         self.caught = False
         """Whether the writer was seen to hold something erased."""
         self.recovered: set[str] = set()
-        """Texts that another process purged, and that only now are known here."""
+        """Texts that another process purged, found by comparing the writer's values with stored
+        ones."""
 
     def knows(self, erasure: int, checkpoint_id: str | None) -> bool:
         """Whether the writer is sure to hold nothing that this erasure destroyed."""
@@ -56,13 +58,13 @@ class Guard:
             return True
         if self.run:
             return self.run.knows(erasure, checkpoint_id)
-        return checkpoint_id >= self.thread.state.fence
+        return checkpoint_id >= self.thread.row.fence
 
     def knows_of(self, erased: Item) -> bool:
         return self.is_current or self.knows((erased.shape or {}).get("erasure", 0), self.at)
 
     def has_seen(self, erasure: int) -> bool:
-        """Whether the writer read the thread after an erasure, by what it has written so far."""
+        """Whether the writer read the thread after an erasure, judged also by its writes."""
         return self.knows(erasure, self.at) and bool(self.run or not self.caught)
 
     @property
@@ -72,7 +74,7 @@ class Guard:
     @property
     def is_behind(self) -> bool:
         """Whether any erasure at all may be unknown to the writer."""
-        count = self.thread.state.erasures
+        count = self.thread.row.erasures
         unknown = range(self.run.erasures + 1, count + 1) if self.run else [count]
         return self.unredacted or not all(self.knows(erasure, self.at) for erasure in unknown)
 
@@ -103,7 +105,7 @@ class Guard:
         return item if stale else None
 
     def place_unnamed(self, values: list[Any], items: list[Any], parent: list[Item]) -> None:
-        """Fill in erased messages that have no id, if a run still has its parent's whole list."""
+        """Match erased messages with no id by their place, if a run still has the whole list."""
         pairs = list(zip(items, parent, strict=False))
         if not self.run or len(pairs) < len(parent):
             return
@@ -113,7 +115,7 @@ class Guard:
                     items[at], self.caught = old, True
 
     def purged_unstored(self, value: Any) -> Item | None:
-        """A message that was purged while only the run's memory held it."""
+        """An erased item for a message that was purged before the run had stored it."""
         if not self.run or (key := msg.key_of(value)) not in self.run.message_ids:
             return None
         self.caught = True
@@ -121,14 +123,14 @@ class Guard:
         return self.thread.add(OTHERS, MESSAGE, key, None, shape)
 
     def late_source(self, value: Any) -> Item | None:
-        """An erased item for a write with no id, if the message made from it is already erased."""
-        traces = self.thread.cache.copies.get(self.at or "")
+        """An erased item for a raw message that arrives after the one made from it was erased."""
+        traces = self.thread.cache.traces.get(self.at or "")
         if traces and not msg.key_of(value) and copies.is_source(value, traces):
             return self.thread.add(OTHERS, MESSAGE, "", None, msg.shape_of(value))
         return None
 
     def without_late_source(self, channel: str, kind: str, value: Any) -> Any:
-        traces = self.thread.cache.copies.get(self.at or "")
+        traces = self.thread.cache.traces.get(self.at or "")
         if not traces or (is_internal(channel) and channel != RESUME):
             return value
         return templates.edit(kind, value, copies.without_source(channel, channel, traces))
@@ -147,7 +149,7 @@ class Guard:
         return earlier[-1] if self.superseded and is_edit else None
 
     def keeps(self, previous: Item, value: Any) -> bool:
-        """Whether a value that nobody wrote to differs from the stored one by a redaction."""
+        """Whether to keep the stored value, as the writer's may differ only by a redacted text."""
         if self.unredacted:
             self.learn(previous.value, value)
             self.caught = True
@@ -164,7 +166,7 @@ class Guard:
         return self.redact(value)
 
     def learn(self, stored: Any, value: Any) -> None:
-        texts = recover(stored, value, self.thread.state.redacted_lengths)
+        texts = recover(stored, value, self.thread.row.redacted_lengths)
         self.recovered |= {text for text in texts if not Matcher(self.texts).holds(text)}
         self.texts |= texts
 
@@ -178,7 +180,7 @@ class Guard:
         thread = self.thread
         # Only the stored form shows all that would be stored, such as an exception's text.
         plain = value if kind == PACKED else thread.loads(thread.dumps(value))
-        redacted = self.redactor.cautious(plain) if channel == OURS else self.redactor(plain)
+        redacted = self.redactor.cautious(plain) if channel == PLAN else self.redactor(plain)
         self.caught |= redacted is not plain
         return value if redacted is plain else redacted
 
@@ -186,7 +188,7 @@ class Guard:
         """Whether a record that is new to the thread may have been made from erased text."""
         if self.superseded or (self.unredacted and (self.run or self.caught)):
             return True
-        if not self.thread.state.erasures:
+        if not self.thread.row.erasures:
             return False
         versions = self.thread.with_keys(set(map(msg.key_for, record["sources"])))
         live = {item.key for item in versions if item.is_live_message}

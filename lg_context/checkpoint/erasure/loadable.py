@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from lg_context.checkpoint.codec import objects
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.reader import Reader
+from lg_context.checkpoint.codec.decoder import Decoder
 from lg_context.checkpoint.codec.references import Manifest, Ref
 from lg_context.checkpoint.erasure.purge import Redaction
 from lg_context.checkpoint.items import PACKED
@@ -24,7 +24,7 @@ StateClasses = Callable[[], Mapping[type, Collection[str]]]
 
 @contextmanager
 def checked(thread: Thread, redaction: Redaction, classes: StateClasses) -> Iterator[None]:
-    """Raise if the block, which applies the redaction, keeps anything from loading that did.
+    """Raise if the redaction, applied inside the block, keeps an object from loading that loaded.
 
     LangGraph would turn such an object into a plain dict, or fail on every later turn.
     """
@@ -32,21 +32,21 @@ def checked(thread: Thread, redaction: Redaction, classes: StateClasses) -> Iter
     values: dict[int, Ref] = {}
     states: dict[int, Manifest] = {}
     for saved, manifest in redaction.history.values() if numbers else ():
-        written = [("__write__", ref) for *_, ref in fmt.refs_of(saved)]
+        written = [(channel, ref) for _, channel, ref in fmt.refs_of(saved)]
         for channel, ref in [*manifest.values.items(), *written]:
             if not (head := fmt.head_of(ref)):
                 continue
-            if head in numbers and not is_internal(channel):
+            if head in numbers and not is_internal(channel) and ref == manifest.values.get(channel):
                 states[head] = manifest
             if head in numbers or (fmt.holes_of(ref) and thread.load([head])[0].kind == PACKED):
                 values[head] = ref
     schemas = classes() if states else {}
 
     def accepted() -> Counter[str]:
-        reader = Reader(thread)
-        loaded = [part for ref in values.values() for part in walk(reader.decode(ref))]
+        decoder = Decoder(thread)
+        loaded = [part for ref in values.values() for part in walk(decoder.decode(ref))]
         for manifest in states.values() if schemas else ():
-            state = reader.checkpoint(manifest)["channel_values"]
+            state = decoder.checkpoint(manifest)["channel_values"]
             for schema, fields in schemas.items():
                 with suppress(Exception):
                     loaded.append(schema(**{name: state[name] for name in fields if name in state}))

@@ -8,7 +8,7 @@ from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import derived, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.erasure import destroy, exposure, replacement
+from lg_context.checkpoint.erasure import erase, reasoning, replacement
 from lg_context.checkpoint.erasure.receipt import Receipt, SummarizedError
 from lg_context.checkpoint.items import DERIVED, LINK, MESSAGES, SOURCES, SUMMARY, VALUES, Item
 from lg_context.checkpoint.thread import History, Thread
@@ -17,12 +17,9 @@ from lg_context.messages.fields import field, mark
 from lg_context.messages.kinds import replaced_ids
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
-from lg_context.provenance import OURS
+from lg_context.provenance import OURS, PLAN
 from lg_context.upstream.channels import BOOKKEEPING
 from lg_context.values import with_parts
-
-LENGTHS = 16
-"""How many lengths of redacted texts a thread remembers, for runs in flight in other processes."""
 
 
 def purge_messages(
@@ -39,19 +36,17 @@ def purge_messages(
         )
     messages = thread.loaded(item for item in found if item.shape is None) + summaries
     results, edits = _results_of(thread, messages)
-    doomed = destroy.versions_of(thread, messages + results)
-    unsealed = exposure.unsealed(thread, {item.number for item in (*found, *doomed, *edits)})
-    unsealed = {item: value for item, value in unsealed.items() if item not in doomed}
-    receipt = destroy.erase(thread, doomed, purged=True, with_call=results, dry_run=dry_run)
+    doomed = erase.versions_of(thread, messages + results)
+    exposed = reasoning.exposed(thread, {item.number for item in (*found, *doomed, *edits)})
+    exposed = {item: value for item, value in exposed.items() if item not in doomed}
+    receipt = erase.erase(thread, doomed, purged=True, with_call=results, dry_run=dry_run)
     if not dry_run:
         edited = {item.key for item in edits if item.key}
-        destroy.rewrite(
-            thread, edits | unsealed, derived.made_from(thread, edited), {*ids, *edited}
-        )
-        thread.state.last_purge = thread.erasure
+        erase.rewrite(thread, edits | exposed, derived.made_from(thread, edited), {*ids, *edited})
+        thread.row.note_purge()
     known = summarized.union(item.key or "" for item in found)
     missing = tuple(id_ for id_ in ids if msg.key_for(id_) not in known)
-    return replace(receipt, not_found=missing, reasoning=_ids(unsealed))
+    return replace(receipt, not_found=missing, reasoning=_ids(exposed))
 
 
 def _ids(items: Iterable[Item]) -> tuple[str, ...]:
@@ -59,7 +54,7 @@ def _ids(items: Iterable[Item]) -> tuple[str, ...]:
 
 
 def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[list[Item], set[str]]:
-    """The messages that replaced these, and which of the ids ours say that they were made from."""
+    """The summaries that replaced these messages, and the ids among `keys` that ours list."""
     ours = {
         s: keys.intersection(map(msg.key_for, replaced_ids(s.value)))
         for s in derived.live(thread, SUMMARY)
@@ -104,22 +99,20 @@ class Redaction:
     history: History
 
     def apply(self, thread: Thread) -> None:
-        state = thread.state
-        destroy.rewrite(thread, self.values, self.records, self.receipt.message_ids)
+        erase.rewrite(thread, self.values, self.records, self.receipt.message_ids)
         for at, metadata in self.metadata.items():
             if (saved := thread.get(at.ns, at.id)) and (manifest := fmt.manifest_of(saved)):
                 thread.put(Address.parent_of(saved).config, manifest, metadata)
                 thread.rewritten = True
-        state.last_purge = state.last_redaction = thread.erasure
-        state.redacted_lengths = [*state.redacted_lengths, *sorted(self.lengths)][-LENGTHS:]
+        thread.row.note_redaction(self.lengths)
 
 
 def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
-    items, history = thread.select("kind != ?", [LINK], bodies=True), thread.survey()
+    items, history = thread.select("kind != ?", [LINK], bodies=True), thread.read_all()
     redactor = Redactor(texts, {item.key for item in items}.__contains__)
-    plans = {fmt.head_of(manifest.values.get(OURS)) for _, manifest in history.values()}
+    plans = {fmt.head_of(manifest.values.get(PLAN)) for _, manifest in history.values()}
     for saved, _ in history.values():
-        plans |= {fmt.head_of(ref) for _, channel, ref in fmt.refs_of(saved) if channel == OURS}
+        plans |= {fmt.head_of(ref) for _, channel, ref in fmt.refs_of(saved) if channel == PLAN}
     values, records, holding = {}, set(), []
     for item in (item for item in items if item.shape is None and item.kind != SOURCES):
         remains, redact = redactor.remains, redactor.cautious if item.number in plans else redactor
@@ -135,10 +128,11 @@ def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
         for at, (saved, _) in history.items()
         if (redacted := redacted_metadata(redactor, saved.metadata)) is not saved.metadata
     }
-    # A message that was removed earlier may have held the text. One that was purged left no trace.
+    # A message that was removed earlier may have held the text, so later reasoning goes too. After
+    # a purged one, it has gone already.
     removed = (i for i in items if i.is_erased_message and "purged" not in (i.shape or {}))
     tainted = {item.number for item in (*values, *records, *holding, *removed)}
-    unsealed = exposure.unsealed(thread, tainted, history)
+    exposed = reasoning.exposed(thread, tainted, history)
     remaining = {f"message {i.key}" if i.key else "a value in the state" for i in holding}
     receipt = Receipt(
         thread.id,
@@ -147,14 +141,14 @@ def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
         derived=len(records),
         values=sum(item.kind in VALUES for item in values),
         metadata=len(metadata),
-        reasoning=_ids(unsealed),
+        reasoning=_ids(exposed),
         left_inside=redactor.left,
         remaining=(
             *sorted(remaining),
             *["the thread's id"] * redactor.distinctive.holds(thread.id),
         ),
     )
-    values |= {item: without_reasoning(values.get(item, item.value)) for item in unsealed}
+    values |= {item: without_reasoning(values.get(item, item.value)) for item in exposed}
     return Redaction(values, records, metadata, redactor.lengths, receipt, history)
 
 

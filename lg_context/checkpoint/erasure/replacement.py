@@ -5,19 +5,16 @@ place, so that every other branch knows as much as the one that was compacted.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from lg_context.checkpoint.items import REMOVAL, Item, remember
+from lg_context.checkpoint.items import REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_marked_summary
 
-SUMMARIES = 16
-"""How many replacements a thread remembers. Older ones have long been replaced in turn."""
-
 Replacements = dict[Item, dict[str, Any]]
-"""For each replaced message, what its row is to hold."""
+"""For each replaced message, the numbers and ids of those that replace it."""
 
 
 def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
@@ -25,13 +22,14 @@ def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
     places: dict[Hashable, list[int]] = {}
     for place, item in enumerate(before):
         places.setdefault(thread.identity(item), []).append(place)
-    # The survivors cut both lists into gaps, and each gap is known by the survivor that ends it.
+    # The messages that survive divide both lists into gaps. What was added in a gap replaces what
+    # was removed from it. A gap is numbered by the survivor that ends it.
     added: dict[int, list[Item]] = {}
     waiting: list[Item] = []
     last, known = -1, set(before)
     for item in after:
         own = places.get(thread.identity(item), [])
-        if not own or (item not in known and item.key in thread.state.summaries):
+        if not own or (item not in known and item.key in thread.row.summaries):
             waiting.append(item)  # A summary may keep its id, and is then a new version.
         elif (later := bisect_right(own, last)) < len(own):
             last = own[later]
@@ -48,7 +46,7 @@ def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
     for place, item in enumerate(before[:last]):
         if thread.identity(item) not in staying:
             end = ends[min(bisect_right(ends, place), len(ends) - 1)]
-            # A summary covers every gap, though a pinned message may stand between.
+            # A summary replaces the messages of all gaps, as it may come after a pinned message.
             by = (i for i in additions if i in added[end] or is_summary(i, opens_list=False))
             found[item] = {"by": [[each.number, each.key] for each in by]}
     # A summary that is only edited replaces nothing.
@@ -56,7 +54,7 @@ def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
 
 
 def is_summary(item: Item, *, opens_list: bool) -> bool:
-    """With no survivor after it, a new message is most often just the next thing that was said."""
+    """Whether a new message at a list's end is a summary, and not just the next thing said."""
     return is_marked_summary(item.value) or (opens_list and role(item.value) == "system")
 
 
@@ -91,15 +89,9 @@ def _replacers(thread: Thread, erased: Item) -> list[Item]:
     return found
 
 
-def note(thread: Thread, shapes: Iterable[dict[str, Any]]) -> None:
-    """Remember that the present erasure puts these replacements in place."""
-    for number, key in (each for shape in shapes for each in shape["by"]):
-        remember(thread.state.summaries, str(key or number), thread.erasure, SUMMARIES)
-
-
 def as_read(thread: Thread, items: list[Item], has_seen: Callable[[int], bool]) -> list[Item]:
-    """The list as a writer has it: without the replacements of erasures that it has not seen."""
-    unseen = {name for name, erasure in thread.state.summaries.items() if not has_seen(erasure)}
+    """The list as a writer read it: without the summaries of erasures that it has not seen."""
+    unseen = {name for name, erasure in thread.row.summaries.items() if not has_seen(erasure)}
     whole = inserted(thread, items)
     return [i for i in whole if i.shape or str(i.name) not in unseen] if unseen else whole
 

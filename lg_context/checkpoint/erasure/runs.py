@@ -1,14 +1,17 @@
 """The runs in flight in this process, and which erasures each of them knows of."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.thread_cache import latest_steps
 from lg_context.upstream.config import is_from_node, runtime_of
 
 
@@ -22,16 +25,30 @@ class Run:
     tasks: set[str]
     """The tasks whose writes it has made or read. Other runs may write beside them."""
     learned: dict[int, str] = field(default_factory=dict)
-    """For a later erasure, the checkpoint from which on the run holds nothing that it erased."""
-    replayed: dict[Address, dict[str, list[int]]] = field(default_factory=dict)
-    """The messages that it read from DeltaChannels, where its checkpoint lists others."""
+    """For each erasure since then, the first of its checkpoints that holds nothing that was erased.
+    """
+    replayed: LRUCache[Address, dict[str, list[int]]] = field(default_factory=latest_steps)
+    """What it read from DeltaChannels, if another run's writes made that differ from its
+    checkpoint."""
+    last_step: int | None = None
+    """The step of the last checkpoint that its outermost graph put."""
+    input_step: int | None = None
     recalled_from: str = ""
-    """The latest of its checkpoints from which a subgraph loaded a state of its own."""
+    """Its latest checkpoint at which a subgraph loaded saved state, which may hold erased messages.
+    """
     texts: set[str] = field(default_factory=set)
     message_ids: set[str] = field(default_factory=set)
-    """With `texts`, what was purged meanwhile, and perhaps is in the run's memory alone."""
-    ahead: dict[Address, list[Any]] = field(default_factory=dict)
-    """The references of its latest writes, which can arrive before earlier checkpoints do."""
+    """The texts and ids that were purged while it ran, which it may not have stored yet."""
+    ahead: LRUCache[Address, list[Any]] = field(default_factory=latest_steps)
+    """Its latest writes. They can arrive before an earlier checkpoint that removes what they add.
+    """
+
+    def note_step(self, metadata: Mapping[str, Any], is_bookkeeping: bool) -> bool:
+        """Return whether a checkpoint adds only LangGraph's or our own work to the last one put."""
+        step = metadata["step"]
+        is_minor = self.last_step == step - 1 and (is_bookkeeping or self.input_step == step - 1)
+        self.last_step, self.input_step = step, step if metadata.get("source") == "input" else None
+        return is_minor
 
     def knows(self, erasure: int, checkpoint_id: str) -> bool:
         if erasure <= self.erasures:
@@ -40,9 +57,9 @@ class Run:
 
 
 class Runs:
-    """A run is known by its stream writer, which LangGraph makes anew for each and then lets go.
+    """LangGraph gives a run no id, but makes a stream writer for each, which serves as a weak key.
 
-    So a purged text is in memory while a run could write it again, and is collected with the run.
+    So a purged text stays in memory while a run could write it again, and is freed with the run.
     """
 
     def __init__(self) -> None:

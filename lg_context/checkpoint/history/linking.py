@@ -2,18 +2,17 @@
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.erasure import copies, removal
+from lg_context.checkpoint.erasure import copies, detect
 from lg_context.checkpoint.items import LINK, VALUES
-from lg_context.checkpoint.options import Options
 from lg_context.checkpoint.thread import Thread
 
 
-def ensure(thread: Thread, options: Options) -> None:
-    """It reads all of the thread's history, so it waits until an erasure needs the links."""
-    if thread.state.linked:
+def ensure(thread: Thread) -> None:
+    """This reads the whole thread, so it is called only when an erasure needs the links."""
+    if thread.row.linked:
         return
     thread.delete(thread.select("kind = ?", [LINK]))
-    history, watched = thread.survey(), options.watched(thread)
+    history, watched = thread.read_all(), thread.watched
     used, seen = set[int](), dict[int, int]()
     for write, ref in thread.with_refs(thread.tx.writes(thread.id)):
         at = Address(thread.id, write.ns, write.checkpoint_id)
@@ -25,10 +24,11 @@ def ensure(thread: Thread, options: Options) -> None:
         parent = history[under][1] if under in history else None
         copies.note_checkpoint(thread, at, manifest, parent, around)
         if parent:
-            removal.notice_habits(thread, parent, manifest)
+            detect.learn_traits(thread, parent, manifest)
         used |= fmt.numbers_in(manifest.refs(), seen)
-    # A resume value that a later one overwrote is left over, and no link would lead to it.
+    # A resume value that a later one overwrote is in no write, so no link could lead to it. It is
+    # deleted now.
     if not thread.tx.shared_threads([thread.id]):
         values = (item for item in thread.select("shape IS NULL") if item.kind in VALUES)
         thread.delete([item for item in values if item.number not in used])
-    thread.state.linked = True
+    thread.row.set_linked(True)

@@ -19,9 +19,7 @@ def written_at(saved: CheckpointTuple) -> datetime:
     return datetime.fromisoformat((manifest.checkpoint if manifest else saved.checkpoint)["ts"])
 
 
-def survey(
-    thread: Thread, keep_last: int | None, cutoff: datetime | None
-) -> tuple[int, bool, bool]:
+def ages(thread: Thread, keep_last: int | None, cutoff: datetime | None) -> tuple[int, bool, bool]:
     """How many checkpoints a thread has, whether some may be outdated, and whether all are."""
     addresses = thread.tx.find(thread.config)
     ends = [thread.get(at.ns, at.id) for at in addresses[:1] + addresses[-1:]] if cutoff else []
@@ -31,7 +29,7 @@ def survey(
 
 
 def outdated(saved: History, keep_last: int | None, cutoff: datetime | None) -> set[Address]:
-    """Each namespace keeps its newest checkpoints, and a subgraph call goes with its caller's."""
+    """The checkpoints to delete. A subgraph's call goes once the checkpoint that made it does."""
     kept: dict[str, list[Address]] = {}
     for at, (checkpoint, _) in reversed(saved.items()):
         newer = kept.setdefault(at.ns, [])
@@ -69,7 +67,7 @@ def prune(
     thorough: bool = True,
     dry_run: bool = False,
 ) -> int:
-    saved = thread.survey()
+    saved = thread.read_all()
     doomed = outdated(saved, keep_last, cutoff)
     if not dry_run and (doomed or thorough):
         delete(thread, saved, doomed, thorough=thorough)
@@ -77,7 +75,7 @@ def prune(
 
 
 def delete_runs(thread: Thread, doomed: set[Address]) -> None:
-    saved = thread.survey()
+    saved = thread.read_all()
     if doomed & replayed(saved, saved.keys() - doomed):
         raise ValueError(
             f"Later checkpoints of thread {thread.id!r} rebuild a DeltaChannel from these runs. "
@@ -87,7 +85,7 @@ def delete_runs(thread: Thread, doomed: set[Address]) -> None:
 
 
 def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bool) -> None:
-    """`thorough` looks at all the thread's items, and not just at those of these checkpoints."""
+    """Delete checkpoints and the items that only they used, or if `thorough`, all unused items."""
     oldest = {at.ns: at.id for at in reversed(saved) if at not in doomed}
     refs: dict[Address, list[Ref]] = {at: manifest.refs() for at, (_, manifest) in saved.items()}
     for write, ref in thread.with_refs(thread.tx.writes(thread.id)):
@@ -127,7 +125,7 @@ def replacements_in(thread: Thread, numbers: Collection[int]) -> set[Item]:
 
 def is_abandoned(thread: Thread) -> bool:
     in_use = thread.tx.exists(thread.id) or thread.tx.writes(thread.id)
-    return not in_use and not thread.tx.shared_threads([thread.id]) and any(thread.state.counts)
+    return not in_use and not thread.tx.shared_threads([thread.id]) and any(thread.row.counts)
 
 
 def delete_thread(thread: Thread) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -14,12 +14,12 @@ from lg_context.messages.content import body
 from lg_context.messages.kinds import is_request
 from lg_context.messages.matching import check_text, is_long_enough
 from lg_context.models import Model, load_model
-from lg_context.nodes.base import Node, Update, report
+from lg_context.nodes.base import Node, Update, as_objects, report
 from lg_context.nodes.forget import update
 from lg_context.nodes.forget.orders import ordered
 from lg_context.nodes.forget.picking import Rule, apply_rule, ask_model
 from lg_context.nodes.forget.requests import asks_to_erase, mentions_forgetting
-from lg_context.nodes.forget.secrets import Secret
+from lg_context.nodes.forget.secrets import UNERASABLE, Secret
 from lg_context.nodes.forget.update import Erasure
 from lg_context.provenance import UnloadableError
 from lg_context.upstream.config import channels_of, checkpointer_of
@@ -61,9 +61,7 @@ class Forget(Node):
         key, given = self.messages_key, state[self.messages_key]
         if not given or not is_request(last := convert_to_messages(given[-1:])[0]):
             return {}
-        is_due, messages = self.when(body(last)), given
-        if not all(map(isinstance, given, repeat(BaseMessage))):
-            messages = convert_to_messages(given)
+        is_due, messages = self.when(body(last)), as_objects(given)
         erasure = (yield from self.choose(messages, config)) if is_due else Erasure([], {}, True)
         if checkpointer:
             yield from purge(checkpointer, config, erasure)
@@ -91,7 +89,7 @@ class Forget(Node):
         counts = {"removed": removed, "redacted": len(changed) - removed}
         report("forget", "forgot", level=logging.INFO, complete=erasure.complete, **counts)
         notice = "" if erasure.complete else update.PARTLY_ERASED
-        # The graph may have private channels, which its nodes do not all get.
+        # The channels are read directly, since the state that a node gets lacks the private ones.
         held = {name: channel.get() for name, channel in channels.items() if channel.is_available()}
         others = {name: value for name, value in (held or state).items() if name != key}
         return {
@@ -105,7 +103,7 @@ class Forget(Node):
             things = ordered(messages)
             found = [each for thing in things for each in thing]
             picked = [each.text if isinstance(each, Secret) else each for each in found]
-            picked = [each for each in picked if each != ""]
+            picked = [each for each in picked if each != UNERASABLE.text]
             complete = all(things) and all(e.is_whole for e in found if isinstance(e, Secret))
         elif isinstance(self.rule, Runnable):
             found_by_model = yield from ask_model(self.rule, messages, config)
@@ -113,7 +111,7 @@ class Forget(Node):
             complete = len(picked) == len(found_by_model)
         else:
             picked, complete = (yield blocking(apply_rule, self.rule, messages)), True
-        # A text must go before a shorter one inside it hides it.
+        # Longer texts go first, or redacting a part of one would leave its rest unmatched.
         texts = sorted({each for each in picked if isinstance(each, str)}, key=len, reverse=True)
         for text in texts:
             check_text(text)
@@ -134,10 +132,12 @@ def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[N
         except UnloadableError:
             erasure.texts = [text for text in erasure.texts if text != what["text"]]
             erasure.complete = False
-        except Exception as error:  # Go on: a retry may no longer find the other texts.
+        # The other texts are purged first, as a retry may no longer be able to find them.
+        except Exception as error:
             errors.append(error)
         else:
-            # A message that was not found is not stored yet, and now never will be.
+            # A message that was not found is not stored yet, and the purge keeps it from ever
+            # being.
             erasure.complete &= not (receipt.unreached or receipt.remaining)
             erasure.was_stored |= bool(receipt.messages or receipt.values or receipt.metadata)
             erasure.reasoning.update(receipt.reasoning)

@@ -70,7 +70,7 @@ def _meant(thing: str, messages: Sequence[BaseMessage], *, is_explicit: bool) ->
         if turn and is_marked_summary(turn[0]):
             return []
         # A summary that was written during the turn is also the only memory of earlier ones.
-        return [Secret("", is_whole=False) if is_marked_summary(m) else m for m in turn]
+        return [secrets.UNERASABLE if is_marked_summary(m) else m for m in turn]
     if (quoted := secrets.QUOTED.match(thing)) and quoted[0] == thing:
         return [Secret(quoted[1])] if is_long_enough(quoted[1]) else []
     said = [body(message) for message in messages[:-1] if role(message) == "human"]

@@ -22,6 +22,7 @@ UNWANTED = (
     r"|(?:别|不要|不想|不许)[^，。]{0,6}(?:记|存|保留|留)"
 )
 MENTION = re.compile(rf"\b{VERB}|{ZH_VERB}|{UNWANTED}", re.IGNORECASE)
+NEGATION_REACH = 30  # Characters before the verb, which is more than `NEGATED` can match.
 NEGATED = re.compile(
     r"(?:\b(?:not|never|dont)|n['’]t)\b[\w ,]{0,12}$"
     r"|(?:别|不要|(?<!能)不能|不许|不会|勿|没)[^，。,]{0,12}$",
@@ -38,7 +39,7 @@ ADDRESSED = re.compile(
     rf"|{UNWANTED}",
     re.IGNORECASE,
 )
-# It is about the words, about another plan or about another place.
+# With these, the verb is about a text to work on, a changed plan or a place other than this chat.
 ELSEWHERE = re.compile(
     r"\b(?:translate|instead|did you|remind me|(?:a|the) (?:script|function|letter))\b"
     r"|翻译|脚本|写[个条封]"
@@ -51,7 +52,7 @@ ELSEWHERE = re.compile(
 )
 NOUNS = "|".join(kind.nouns for kind in KINDS)
 PRIVATE = re.compile(
-    # Something personal.
+    # It names something personal.
     rf"\b(?:my|that|those|these)\b[^.!?,]{{0,30}}\b(?:{NOUNS}|data|details|info|information|number"
     r"|code|phrase|id|login|answer|birthday|birth|salary|income|location|messages?|diagnosis)s?\b"
     r"|\b(?:password|passphrase|passcode|api key|secret|ssn|pin|credentials|about me|personal"
@@ -60,14 +61,14 @@ PRIVATE = re.compile(
     r"|private|privacy|sensitive|confidential)\b"
     rf"|(?:我|那个|这个)[^，。]{{0,12}}(?:{NOUNS}|数据|信息|资料|消息|号|生日|工资|名)"
     r"|密码|密钥|验证码|身份证|护照|隐私|敏感|关于我"
-    # Something that the user said here.
+    # It points to something that the user said here.
     r"|\bi(?:['’]ve| have| ever| just| accidentally)* (?:gave|given|told|sent|pasted|shared|said"
     r"|typed|wrote|entered|mentioned|posted|provided)\b"
     r"|\bby (?:mistake|accident)\b|shouldn['’]t have|\b(?:oops|whoops|wrong (?:chat|window))\b"
     r"|\b(?:this|our|the) (?:chat|conversation|convo|transcript)\b|\b(?:your|from) memory\b"
     r"|\byour (?:records|logs|history|context)\b"
     r"|(?:刚[才刚]|之前|上面|前面)[^，。]{0,4}[说发给的]|告诉你|发给你|不小心|发错|不该|记忆|聊天记录|对话"
-    # A message that is nothing but the order.
+    # The whole message is an order to forget.
     rf"|^\W*(?:please |can you )?(?:forget|erase|redact) (?!\S*\d\.\d)"
     rf"(?:{CODE}|\S+@\S+|[\"“].+[\"”]|my [\w ]+|everything)(?:, please)?\W*$"
     r"|^请?忘[掉记]我的[^，]+$",
@@ -84,7 +85,7 @@ POINTING = re.compile(
 def mentions_forgetting(request: str) -> bool:
     """Whether a request is worth showing to a model that picks what to forget."""
     starts = (verb.start() for verb in MENTION.finditer(request))
-    return any(not NEGATED.search(request[max(0, at - 30) : at]) for at in starts)
+    return any(not NEGATED.search(request[max(0, at - NEGATION_REACH) : at]) for at in starts)
 
 
 def asks_to_erase(request: str, previous: str = "") -> bool:

@@ -20,7 +20,7 @@ SHORT_FORM = r"(?:\b(?-i:[A-Z])|\b(?:mr|mrs|ms|dr|prof|st|ave|rd|blvd|apt|no))\.
 """An initial or an abbreviation, whose full stop ends no sentence."""
 NEXT_LINE = r"(?:, |,?\n)(?-i:(?!I\b)[A-Z\d])"
 """How an address goes on after a comma or a line break."""
-# Where a password or a name would stand, these only say something about it.
+# After "my password is", these words start a remark about it, such as "too weak", and no value.
 REMARK = (
     r"(?!(?:not|an?|the|too|very|still|now|also|wrong|right|in?correct|correct|invalid|valid|weak"
     r"|strong|short|long|old|new|fine|ok|okay|good|bad|lost|gone|broken|missing|empty|blank|secret"
@@ -73,7 +73,8 @@ KINDS = (
         + CLAUSE_END,
     ),
 )
-# With another word before it, as in "primary key" or "branch name", a noun may be nothing personal.
+# Only these words may come before the noun. With any other, as in "primary key", it is not
+# personal.
 QUALIFIER = (
     r"api|access|secret|private|ssh|licen[cs]e|auth|openai|anthropic|aws|github|stripe|wi-?fi|bank"
     r"|credit|debit|home|work|personal|e?-?mail|ip|login|account|full|real|first|last|new|old"
@@ -81,7 +82,7 @@ QUALIFIER = (
 )
 QUALIFIERS = rf"(?:(?:{QUALIFIER})[ _]?)*"
 CONTRAST = r"\b(?:old|new|first|last)\b"
-"""With one of these, the user does not mean what they gave with no such word."""
+""""My old key" does not mean what the user called just "my key"."""
 SUFFIX = r"(?: number| code|号码?)?"
 IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
 
@@ -89,7 +90,11 @@ IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
 class Secret(NamedTuple):
     text: str
     is_whole: bool = True
-    """Whether nothing like it stays, such as a value that is too short or could not be told."""
+    """False if some of what the user meant stays, such as a value too short to redact safely."""
+
+
+UNERASABLE = Secret("", is_whole=False)
+"""Stands for a part of what was meant that must stay, so that the user is told."""
 
 
 def named(noun: str) -> tuple[Kind, str] | None:
@@ -117,7 +122,7 @@ def own(noun: str, said: Sequence[str], *, is_explicit: bool) -> list[Secret]:
     alike = [secret for words, secret in stated if set(wanted.split()) & set(words.split())]
     if not alike and not re.search(CONTRAST, wanted):
         alike = [secret for words, secret in stated if not (wanted and words)]
-    # A statement in which no value could be told may hold one all the same.
+    # If some "my key is ..." has no value that we could read, a secret may remain there.
     begun = (match for text in said for match in re.finditer(_statement(kind), text, re.I))
     rests = (match.string[match.end() :] for match in begun if wanted in match["words"].lower())
     is_unread = any(

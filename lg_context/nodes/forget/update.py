@@ -1,4 +1,4 @@
-"""An erasure as an update of the running graph, which does not read its checkpoint again."""
+"""Applying an erasure to the running graph's state, as a run does not reread its checkpoint."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,10 +14,9 @@ from lg_context.messages import fields
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.nodes.base import Update
-from lg_context.provenance import OURS, erased, is_derived
+from lg_context.provenance import OURS, PLAN, erased, is_derived
 from lg_context.upstream.beta import is_delta_channel
 from lg_context.values import map_parts
-from lg_context.window.plan import CHANNEL
 
 NOTHING_ERASED = (
     "[Notice from the application, not the user: nothing was erased from this chat's stored "
@@ -35,7 +34,7 @@ Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
 @dataclass
 class Erasure:
-    """What is to go, and then what has gone."""
+    """What `Forget` is to erase. `purge` then fills in how that went."""
 
     texts: list[str]
     removed: dict[int, str | None]
@@ -62,7 +61,8 @@ def of_messages(before: list[Any], after: list[Any], notice: str, channel: Any) 
     """The write that turns one list of messages into the other, and adds the notice, if any."""
     # Every provider takes the user's role here. As a dict, the notice is not streamed as a reply.
     notices: list[Any] = [{"role": "user", "content": notice}] if notice else []
-    if isinstance(before[-1], BaseMessage):  # Plain dicts may go to a client as they are.
+    # A list of plain dicts may be sent to a provider as it is, so it gets no extra keys.
+    if isinstance(before[-1], BaseMessage):
         notices = [each | {"id": str(uuid4()), OURS: "notice"} for each in notices]
     if channel is not None and getattr(channel, "operator", None) is not add_messages:
         notices = convert_to_messages(notices) if isinstance(before[-1], BaseMessage) else notices
@@ -87,7 +87,7 @@ def of_other_channels(
     redact, update = Redactor(texts), Update()
     for name, value in state.items():
         is_stored = isinstance(channels.get(name), LastValue) or has_reducer(channels.get(name))
-        if name == CHANNEL and value:
+        if name == PLAN and value:
             cleaned = without_records(value, ids, redact)
             if patch := {key: part for key, part in cleaned.items() if part != value[key]}:
                 update[name] = {"patch": patch}

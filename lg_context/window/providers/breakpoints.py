@@ -15,7 +15,7 @@ from lg_context.upstream.models import client_name
 from lg_context.window.window import Window
 
 Mark = Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"]
-MOST_BREAKPOINTS = 4
+MOST_BREAKPOINTS = 4  # Each of these providers refuses a request with more.
 _BEDROCK_CACHES = re.compile(r"claude-(?:3-7|3-5-haiku|[a-z]+-[4-9])|amazon\.nova")
 _OPENAI_TAKES_MARKS = re.compile(r"gpt-(?:5\.(?:[6-9]|\d\d)|[6-9])")
 
@@ -27,9 +27,12 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
     if not cache_breakpoints or window.plan.get("unmarked"):
         return prompt
     mark, *others = map(_mark_for, with_fallbacks(model))
-    if mark is None or any(other != mark for other in others):  # A fallback gets this prompt too.
+    # A fallback gets the same prompt, and would refuse another provider's mark.
+    if mark is None or any(other != mark for other in others):
         return prompt
-    if mark == "cachePoint":  # Its client joins neighbouring strings, but not once one is marked.
+    # Bedrock's client joins neighbouring strings unless one is marked, which would change the
+    # prefix.
+    if mark == "cachePoint":
         prompt = [_in_blocks(m) if role(m) in ("human", "system") else m for m in prompt]
     # Ours go after the user's own marks: one with a long lifetime may not follow one with a short.
     theirs = [at for at, m in enumerate(prompt) for block in _as_list(m) if _holds(block, mark)]
@@ -51,7 +54,8 @@ def _name(model: Any) -> str:
 
 
 def _mark_for(model: Any) -> Mark | None:
-    """How this model is told what to cache, unless it needs no telling or the user has told it."""
+    """The mark that this model's provider reads, or None if it needs none or the user sets their
+    own."""
     client = client_name(layers(model)[-1])
     if parameter(model, "cache_control"):
         return None
@@ -79,9 +83,10 @@ def _breakpoints(window: Window, offset: int) -> list[int]:
     new_turn = requests[-1:] > replies[-1:]
     ends = [
         starts[-1],
-        kinds.get("recall"),  # The next turn has other text there.
+        kinds.get("recall"),  # The next turn will have other quotes from here on.
         *replies[-1:],  # The end of the previous prompt.
-        *(requests[-2:-1] if new_turn else ()),  # Where the previous turn had its recalled text.
+        # The previous turn had its quotes here, so its cached prefix ends here.
+        *(requests[-2:-1] if new_turn else ()),
         starts[window.head],
         kinds.get("summary"),
     ]
@@ -96,7 +101,7 @@ def _holds(item: Any, mark: Mark) -> bool:
 
 
 def _markable(prompt: list[BaseMessage], places: range, nova: bool) -> int | None:
-    """Clients drop a mark on a reply, and Nova refuses one on a result."""
+    """The first of these places that can take a mark. Replies cannot, nor tool results on Nova."""
     for at in places:
         if role(prompt[at]) != "ai" and not (nova and role(prompt[at]) == "tool"):
             last = native((_as_list(prompt[at]) or [""])[-1])

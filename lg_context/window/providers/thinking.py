@@ -14,9 +14,10 @@ _BINDS_THINKING = re.compile(r"claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])")
 
 
 def has_bound_thinking(message: BaseMessage, refused: bool) -> bool:
-    """Claude 5.1 and later refuse thinking whose prompt has been edited since, but not its absence.
+    """Whether a reply's thinking is valid only after the very prompt that it was written for.
 
-    Other models want theirs back untouched, unless the provider has `refused` it.
+    Claude 5.1 and later refuse it otherwise, and accept its absence. Other models want theirs back,
+    unless the provider has `refused` it.
     """
     if not has_block(message, *THINKING):
         return False
@@ -36,7 +37,8 @@ def without_bound_thinking(message: BaseMessage, refused: bool) -> BaseMessage:
 def without_loose_reasoning(message: BaseMessage) -> BaseMessage:
     """A reply that ran out of tokens can end in reasoning. OpenAI and Claude both refuse that."""
     content, extra = message.content, message.additional_kwargs
-    if not content and "reasoning" in extra:  # OpenAI's, with output_version="v0".
+    # With output_version="v0", OpenAI's client keeps reasoning here.
+    if not content and "reasoning" in extra:
         extra = {key: extra[key] for key in extra if key != "reasoning"}
         return message.model_copy(update={"additional_kwargs": extra})
     if isinstance(content, str) or not content or not _is_thinking(content[-1]):

@@ -1,40 +1,26 @@
 """Tokens in messages, each counted once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from threading import Lock
 from typing import Any
 
+from cachetools import FIFOCache
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from lg_context.messages.calls import calls
 from lg_context.messages.content import ATTACHMENTS, as_json, blocks
-from lg_context.messages.fields import role
+from lg_context.messages.fields import fingerprint, role
 from lg_context.window.tokens import media
 from lg_context.window.tokens.tokenizer import tokenizer
 
 TokenCounter = Callable[[list[BaseMessage]], int]
 
 PER_MESSAGE, PER_CALL = 4, 10
-REMEMBERED = 50_000
-SLICE = 4096  # Tokenizers take quadratic time on a long run with no break in it.
-
-
-def fingerprint(value: Any) -> int:
-    """A hash of JSON-like data. Strings remember theirs, so a large one costs nothing twice."""
-    if isinstance(value, str):
-        return hash(value)
-    if isinstance(value, dict):
-        return hash((*value, *map(fingerprint, value.values())))
-    if isinstance(value, list):
-        return hash(tuple(map(fingerprint, value)))
-    return hash(repr(value))
-
-
-def _key(message: BaseMessage) -> int:
-    content, extra, made = message.content, message.additional_kwargs, calls(message)
-    if not (made or extra) and isinstance(content, str):
-        return hash((message.type, message.name, content))
-    thought = extra.get("reasoning_content")
-    return hash((message.type, message.name, fingerprint([content, made, thought])))
+"""About so many tokens of a chat format's own frame each message and each call."""
+REMEMBERED = 100_000
+"""Counts kept, in about 15 MB. That is the windows of a few thousand threads."""
+SLICE = 4096
+"""Characters counted at once. Tokenizers take quadratic time on a long run with no break."""
 
 
 class Counter:
@@ -42,12 +28,8 @@ class Counter:
 
     def __init__(self, ceiling: int) -> None:
         self._ceiling = ceiling
-        self._known: dict[int, int] = {}
-        self._older: dict[int, int] = {}
-        self._start()
-
-    def _start(self) -> None:
-        tokenizer()
+        # A turn reads this for every message in the window. Unlike `Recent`, it needs no lock then.
+        self._known, self._lock = FIFOCache[int, int](REMEMBERED), Lock()
 
     @property
     def may_block(self) -> bool:
@@ -64,28 +46,26 @@ class Counter:
 
     def step(self, messages: Sequence[BaseMessage], is_plain: bool = False) -> int:
         """Tokens in one message, or in a model's calls together with their results."""
-        if (
-            is_plain
-            and not messages[0].name
-            and (known := self._known.get(hash(messages[0].content)))
-        ):
-            return PER_MESSAGE + known
-        tokens = 0
-        for message in messages:
-            key = _key(message)
-            tokens += self._known.get(key) or self._remember(key, self._message, message)
-        return tokens
+        if is_plain and not messages[0].name:
+            text: Any = messages[0].content
+            return PER_MESSAGE + self._once(hash(text), self.text, text)
+        return sum(self._once(fingerprint(message), self._message, message) for message in messages)
 
     def remembered(self, text: str) -> int:
         """`text`, for a string that will be asked about again."""
-        key = hash(text)
-        return self._known.get(key) or self._remember(key, self.text, text)
+        return self._once(hash(text), self.text, text)
 
-    def _remember(self, key: int, count: Callable[[Any], int], value: Any) -> int:
-        tokens = self._older.get(key) or count(value)
-        if len(self._known) >= REMEMBERED:
-            self._older, self._known = self._known, {}
-        self._known[key] = tokens
+    def lines(self, text: str) -> int:
+        """For a new text whose lines were mostly counted before. It errs a little high."""
+        return sum(map(self.remembered, text.splitlines(keepends=True)))
+
+    def _once(self, key: int, count: Callable[[Any], int], value: Any) -> int:
+        try:
+            return self._known[key]
+        except KeyError:
+            tokens = count(value)
+        with self._lock:
+            self._known[key] = tokens
         return tokens
 
     def _message(self, message: BaseMessage) -> int:
@@ -100,7 +80,9 @@ class Counter:
                 thought.append(self.text(block.get("reasoning", "")))
             elif block["type"] not in ("tool_call", "invalid_tool_call"):
                 tokens += self._block(block)
-        if thought:  # What is shown may be a digest of encrypted reasoning that is billed whole.
+        # The reasoning that is shown may be a digest of a longer, encrypted one, which is billed
+        # whole.
+        if thought:
             usage = getattr(message, "usage_metadata", None) or {}
             tokens += max(sum(thought), usage.get("output_token_details", {}).get("reasoning") or 0)
         return tokens
@@ -114,14 +96,11 @@ class Counter:
 
 
 class OwnCounter(Counter):
-    """The user's counter. It may be a provider's, so it only sees valid conversations."""
+    """The user's counter. It may call a provider, so it is given only valid conversations."""
 
     def __init__(self, count: TokenCounter) -> None:
         super().__init__(0)
         self._count = count
-
-    def _start(self) -> None:
-        pass
 
     @property
     def may_block(self) -> bool:
@@ -131,10 +110,13 @@ class OwnCounter(Counter):
         return self._count([HumanMessage(text)]) if text.strip() else 0
 
     def step(self, messages: Sequence[BaseMessage], is_plain: bool = False) -> int:
-        key = hash(tuple(map(_key, messages)))
-        return self._known.get(key) or self._remember(key, self._framed, messages)
+        return self._once(hash(tuple(map(fingerprint, messages))), self._framed, messages)
+
+    def lines(self, text: str) -> int:
+        return self.remembered(text)
 
     def _framed(self, messages: Sequence[BaseMessage]) -> int:
+        """Put user messages around a step to make it a valid conversation, and subtract them."""
         first, user, alone = role(messages[0]), HumanMessage("."), self.remembered(".")
         if first == "human":
             return self._count(list(messages))
@@ -142,8 +124,7 @@ class OwnCounter(Counter):
             return self._count([*messages, user]) - alone
         if role(messages[-1]) != "ai":
             return self._count([user, *messages]) - alone
-        exchange = self._known.get(0) or self._remember(
-            0, self._count, [user, AIMessage("."), user]
-        )
+        # A lone message also carries the prompt's fixed overhead, so a second one costs less.
+        exchange = self._once(hash(("exchange",)), self._count, [user, AIMessage("."), user])
         closing = max(0, min(alone, (exchange - alone) // 2 - 1))
         return self._count([user, *messages, user]) - alone - closing

@@ -6,18 +6,24 @@ corrected only after a call.
 
 import base64
 import io
+import logging
 import math
+from functools import cache
+from typing import Any
 
+from lg_context.extras import MissingExtraError, require
 from lg_context.messages.fields import Block
 
 PATCH = 28  # Claude bills a token for each square of this many pixels, and OpenAI slightly less.
-IMAGE_LEAST, IMAGE_UNKNOWN = 258, 1600
-IMAGE_MOST = {"low": 85, "auto": 3000, "original": 12_000}  # By OpenAI's `detail`.
+IMAGE_LEAST, IMAGE_UNKNOWN = 258, 1600  # These are Gemini's least, and Claude's for a photo.
+# OpenAI caps an image by its `detail` setting.
+IMAGE_MOST = {"low": 85, "auto": 3000, "original": 12_000}
 PAGE = 2300  # Claude reads each page both as text and as an image.
-BYTES_A_PAGE = 100_000  # For a document whose pages cannot be counted.
-TOKENS_A_SECOND = {"audio": 32, "video": 300}  # Gemini's.
-BYTES_A_TOKEN = {"audio": 500, "video": 400, "text": 3}  # Where the length cannot be read.
-SECONDS_UNKNOWN = 15
+BYTES_A_PAGE = 100_000  # This is assumed for a document whose pages cannot be counted.
+TOKENS_A_SECOND = {"audio": 32, "video": 300}  # These are Gemini's rates.
+# These are used if the duration cannot be read.
+BYTES_A_TOKEN = {"audio": 500, "video": 400, "text": 3}
+SECONDS_UNKNOWN = 15  # A recording that is given by its URL is taken to be a short clip.
 
 _TEXT_TYPES = ("json", "xml", "yaml", "javascript")
 
@@ -54,27 +60,31 @@ def _image(data: bytes, detail: str | None) -> int:
 
     try:
         width, height = imagesize.get(io.BytesIO(data))
-    except Exception:  # As for bad base64.
+    except Exception:  # The provider judges the file, and a count is still needed.
         width = height = 0
     patches = math.ceil(width / PATCH) * math.ceil(height / PATCH) if width > 0 else IMAGE_UNKNOWN
     return min(max(IMAGE_LEAST, patches), IMAGE_MOST.get(str(detail), IMAGE_MOST["auto"]))
 
 
 def _seconds(data: bytes) -> float | None:
-    from tinytag import TinyTag
-
     try:
-        return TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration
-    except Exception:  # As for bad base64.
+        return _reader("tinytag").TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration  # type: ignore[no-any-return]
+    except Exception:  # The file is then counted by its size.
         return None
 
 
 def _pages(data: bytes) -> int:
-    if not data.startswith(b"%PDF"):
-        return 0
-    from pypdf import PdfReader
-
     try:
-        return len(PdfReader(io.BytesIO(data)).pages)
-    except Exception:  # As for bad base64.
+        return len(_reader("pypdf").PdfReader(io.BytesIO(data)).pages) if data[:4] == b"%PDF" else 0
+    except Exception:  # The file is then counted by its size.
         return 0
+
+
+@cache
+def _reader(module: str) -> Any:
+    """A missing extra must not stop the thread, so it is only logged, once."""
+    try:
+        return require(module, "media")
+    except MissingExtraError as error:
+        logging.getLogger("lg_context").warning("An attachment is counted by its size. %s", error)
+        return None

@@ -1,6 +1,7 @@
 """Tokens in a string: by tiktoken where its vocabulary loads, or else by an estimate."""
 
 import logging
+import math
 import os
 import re
 import threading
@@ -8,15 +9,15 @@ import time
 from collections.abc import Callable
 from functools import cache
 
-LOAD_SECONDS = 3.0
+LOAD_SECONDS = 3.0  # A local vocabulary loads within this. After it, counts are estimates for now.
 
-# Each match is charged as one token. The lengths are short of what tokenizers really merge.
+# Each match counts as one token. Real tokenizers merge longer pieces, so this errs high.
 _PIECE = re.compile(
     r" ?[A-Z]?[a-z]{1,5}| ?[A-Z]{1,2}|\d{1,3}| ?[!-/:-@\[-`{-~]| {1,8}|\n{1,2}|[\x00-\x7f]", re.A
 )
-# Hashes, keys and base64 merge far less than words do.
+# Hashes, keys and base64 take more tokens than words do: about a third of one more a character.
 _RANDOM = re.compile(r"\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12,}|[A-Za-z]{24,}", re.A)
-# Tokens for each character. Any other character outside ASCII costs one for each of its bytes.
+# These are tokens a character. Any other character outside ASCII costs one for each of its bytes.
 _SCRIPTS = [
     (re.compile("[\u00c0-\u024f\u2010-\u2027]+"), 1.0),  # Accented Latin, dashes and quotes
     (re.compile("[\u0370-\u06ff]+"), 0.7),  # Greek, Cyrillic, Armenian, Hebrew, Arabic
@@ -34,7 +35,7 @@ def estimate(text: str) -> int:
             tokens += rate * (len(text) - len(rest))
             text = rest
         tokens += len(text.encode(errors="replace")) - len(text.encode("ascii", "ignore"))
-    return int(tokens + 0.99)
+    return math.ceil(tokens)
 
 
 class Tokenizer:

@@ -1,6 +1,6 @@
 """Storing a checkpoint or a task's writes, and erasing what they removed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,23 +10,21 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
+from lg_context.checkpoint.codec.encoder import Encoder
 from lg_context.checkpoint.codec.references import Manifest, Ref, Written
-from lg_context.checkpoint.codec.writer import Writer
-from lg_context.checkpoint.erasure import copies, purge, removal
+from lg_context.checkpoint.erasure import copies, detect, purge
+from lg_context.checkpoint.erasure.detect import Change
 from lg_context.checkpoint.erasure.guard import Guard
-from lg_context.checkpoint.erasure.removal import Change
 from lg_context.checkpoint.erasure.runs import Run
 from lg_context.checkpoint.history import linking
-from lg_context.checkpoint.items import REMOVAL, remember
-from lg_context.checkpoint.options import Options
+from lg_context.checkpoint.items import REMOVAL
 from lg_context.checkpoint.thread import Thread
-from lg_context.upstream.channels import COMMAND_TASK, DELTAS, PENDING_SENDS, is_internal
+from lg_context.provenance import PLAN
+from lg_context.upstream.channels import COMMAND_TASK, DELTAS, PENDING_SENDS, is_internal, is_state
 from lg_context.upstream.config import UPDATE_PATH
 from lg_context.values import clone
 
 Writes = Sequence[tuple[str, Ref]]
-WRITES_AHEAD = 32
-"""For how many steps a run's writes are remembered. They overtake a checkpoint by one or two."""
 
 
 def delta_channels(checkpoint: Mapping[str, Any], metadata: Mapping[str, Any]) -> list[str]:
@@ -35,8 +33,13 @@ def delta_channels(checkpoint: Mapping[str, Any], metadata: Mapping[str, Any]) -
     return [name for name in metadata.get(DELTAS) or () if name in versions and name not in values]
 
 
+def is_bookkeeping(channels: Iterable[str]) -> bool:
+    """Whether a step that wrote to these channels was one of our nodes, editing only its plan."""
+    return set(filter(is_state, channels)) == {PLAN}
+
+
 def encode(
-    writer: Writer,
+    encoder: Encoder,
     checkpoint: Checkpoint,
     metadata: Mapping[str, Any],
     parent: Manifest | None,
@@ -50,18 +53,18 @@ def encode(
     before = parent.holdings() if parent else {}
     old_versions = parent.checkpoint["channel_versions"] if parent else {}
     refs = dict.fromkeys(values)
-    # Messages go first, since they can tell the guard what was redacted.
-    for channel in sorted(values, key=lambda channel: channel not in writer.watched):
+    # Watched channels go first: from their messages the guard learns what another process redacted.
+    for channel in sorted(values, key=lambda channel: channel not in encoder.watched):
         version = rest["channel_versions"].get(channel)
         unchanged = version is not None and version == old_versions.get(channel)
         old = parent and parent.values.get(channel, ["list", before.get(channel, [])])
-        refs[channel] = writer.encode(channel, values[channel], old, unchanged=unchanged)
-    deltas, passed, has_seen = {}, {}, writer.guard.has_seen
+        refs[channel] = encoder.encode(channel, values[channel], old, unchanged=unchanged)
+    deltas, passed, has_seen = {}, {}, encoder.guard.has_seen
     for channel in delta_channels(checkpoint, metadata):
         held, written = before.get(channel, []), [ref for name, ref in writes if name == channel]
         if written or len(held) != 1:
-            deltas[channel] = removal.apply(writer.thread, held, written, has_seen)
-            passed[channel] = removal.touched(writer.thread, written)
+            deltas[channel] = detect.apply(encoder.thread, held, written, has_seen)
+            passed[channel] = detect.touched(encoder.thread, written)
         else:
             deltas[channel] = held[0]
     step = metadata.get("step")
@@ -69,23 +72,25 @@ def encode(
     return manifest, Change(before, manifest.holdings(), passed, has_seen)
 
 
-def watch(thread: Thread, options: Options, writes: Writes) -> list[str]:
+def watch(thread: Thread, writes: Writes) -> list[str]:
     """Watch the channels that these writes send a RemoveMessage, and return the new ones."""
-    watched = options.watched(thread)
+    watched = thread.watched
     others = [(name, ref) for name, ref in writes if name not in watched and not is_internal(name)]
-    new = sorted({channel for channel, ref in others if removal.removes(thread, ref)})
-    thread.state.watched += new
+    new = sorted({channel for channel, ref in others if detect.removes(thread, ref)})
+    thread.row.watch(new)
     return new
 
 
-class Recorder:
-    def __init__(self, thread: Thread, options: Options, run: Run | None) -> None:
-        self.thread, self.options, self.run = thread, options, run
+class Put:
+    def __init__(self, thread: Thread, run: Run | None) -> None:
+        self.thread, self.run = thread, run
 
     def guard(self, at: str, under: str = "", *, is_current: bool = False) -> Guard:
         return Guard(self.thread, self.run, at, under, is_current=is_current)
 
-    def put(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any) -> None:
+    def put(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, *, no_node_ran: bool
+    ) -> None:
         thread, under = self.thread, Address.of(config)
         at, parents = under._replace(id=checkpoint["id"]), metadata.get("parents") or {}
         parent, guard = thread.manifest(under.ns, under.id), self.guard(at.id, under.id)
@@ -94,19 +99,19 @@ class Recorder:
         saved = parent and delta_channels(checkpoint, metadata) and thread.get(under.ns, under.id)
         pending = fmt.refs_of(saved) if saved else []
         writes = [(c, ref) for task, c, ref in pending if not self.run or task in self.run.tasks]
-        writer = Writer(thread, self.options.watched(thread), guard)
-        writer.just_read = metadata.get("source") == "input" and not guard.unredacted
-        manifest, change = encode(writer, checkpoint, metadata, parent, writes)
+        encoder = Encoder(thread, guard)
+        encoder.no_node_ran = no_node_ran or metadata.get("source") == "input"
+        manifest, change = encode(encoder, checkpoint, metadata, parent, writes)
         if guard.unredacted and guard.texts:
             merged = get_checkpoint_metadata(config, metadata)
             config, metadata = under.config, purge.redacted_metadata(guard.redactor, merged)
         thread.put(config, manifest, metadata)
         copies.note_checkpoint(thread, at, manifest, parent, parents.values())
         if parent:
-            removal.notice_habits(thread, parent, manifest)
+            detect.learn_traits(thread, parent, manifest)
         self.erase(at, change, parents)
-        if thread.state.undecided and not at.ns:
-            removal.decide(thread, at, change.after)
+        if thread.row.undecided and not at.ns:
+            detect.decide(thread, at, change.after)
         if self.run:
             self.update_run(self.run, at, guard, shows_all=not at.ns and not manifest.deltas)
 
@@ -114,12 +119,12 @@ class Recorder:
         """Note the erasures that a run knows of from this checkpoint on."""
         thread = self.thread
         if guard.recovered:
-            # What the run wrote before it was known to hold these texts may repeat them.
-            with thread.rewriting():
+            # Only now do we know these texts, so what the run has already written is redacted too.
+            with thread.verbatim():
                 purge.plan_redaction(thread, guard.recovered).apply(thread)
             return
         if at.id <= run.recalled_from and not at.ns:
-            return  # A subgraph overtook this checkpoint, and may have loaded what it lacks.
+            return  # A subgraph has loaded saved state since, which may bring erased messages back.
         if thread.erased is not None:
             run.learned[thread.erasure] = at.id
         if shows_all and not guard.caught:
@@ -129,21 +134,21 @@ class Recorder:
     def put_writes(
         self, at: Address, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> None:
-        thread, watched = self.thread, self.options.watched(self.thread)
+        thread, watched = self.thread, self.thread.watched
         # `update_state` has only just read the thread, and may add an erased id on purpose.
         guard = self.guard(at.id, is_current=task_path.startswith(UPDATE_PATH))
-        writer, had_sources = Writer(thread, watched, guard), thread.state.has_sources
-        refs = [(name, writer.encode(name, value, is_write=True)) for name, value in writes]
+        encoder, had_sources = Encoder(thread, guard), thread.row.has_sources
+        refs = [(name, encoder.encode(name, value, is_write=True)) for name, value in writes]
         stored = [(channel, Written(ref)) for channel, ref in refs]
         thread.tx.saver.put_writes(at.config, stored, task_id, task_path)
         for channel, ref in refs:
             copies.note_value(thread, at, channel, ref, task=task_id, watched=channel in watched)
-        if thread.state.has_sources and not had_sources:
-            thread.state.linked = False  # The step's checkpoint may have come before its writes.
+        if thread.row.has_sources and not had_sources:
+            # The step's checkpoint may have been put first, and then lacks its links.
+            thread.row.set_linked(False)
         if self.run:
-            known = self.run.ahead.get(at, [])
-            remember(self.run.ahead, at, known + [ref for _, ref in refs], WRITES_AHEAD)
-        if new := watch(thread, self.options, refs):
+            self.run.ahead[at] = [*self.run.ahead.get(at, ()), *(ref for _, ref in refs)]
+        if new := watch(thread, refs):
             self.catch_up(at, new)
         if task_id == COMMAND_TASK:
             self.apply_command(at, refs)
@@ -151,29 +156,30 @@ class Recorder:
             self.run.learned[thread.erasure] = just_after(at).id
 
     def erase(self, at: Address, change: Change, parents: Any) -> None:
-        thread, options = self.thread, self.options
+        thread, options = self.thread, self.thread.options
         if not (options.erase_removed or options.erase_superseded):
             return
-        items = removal.dropped(thread, change, options.watched(thread))
+        items = detect.dropped(thread, change, thread.watched)
         if items and not options.erase_removed:
-            held = removal.holders(thread, change.after)
+            held = detect.channels_holding(thread, change.after)
             versions = ((i, held.get(thread.identity(i))) for i in items)
             items = [item for item, now in versions if now and item not in now.values()]
-            thread.state.replaced.clear()
+            thread.row.expect_no_replacements()
         if items:
-            linking.ensure(thread, options)
+            linking.ensure(thread)
             spare, superseded = self.written_since(at), options.erase_superseded
-            removal.erase_dropped(thread, at, items, change.after, parents or {}, spare, superseded)
+            detect.erase_dropped(thread, at, items, change.after, parents or {}, spare, superseded)
 
     def written_since(self, at: Address) -> set[int]:
-        """Writes can arrive before their checkpoint, and may add a removed message again."""
+        """The items in later writes. Those can come first, and may add a removed message again."""
         thread, ahead = self.thread, self.run.ahead if self.run else {}
         refs = [ref for _, ref in thread.with_refs(thread.tx.writes_under(at))]
         later = (some for place, some in ahead.items() if place.ns == at.ns and place.id > at.id)
         return fmt.numbers_in([*refs, *(ref for some in later for ref in some)])
 
     def catch_up(self, at: Address, channels: list[str]) -> None:
-        """A channel's first RemoveMessage can arrive after the checkpoint that applied it."""
+        """Erase for channels that became watched only after the checkpoint with their removal was
+        put."""
         latest, origin = self.thread.get(at.ns), self.thread.manifest(at.ns, at.id)
         saved = latest
         while saved and Address.parent_of(saved).id > at.id:
@@ -185,8 +191,8 @@ class Recorder:
                 self.erase(Address.of(latest.config), change, parents)
 
     def apply_command(self, at: Address, writes: Writes) -> None:
-        """`Command(update=...)` changes the state at once, and may lead to no checkpoint."""
-        thread, watched = self.thread, self.options.watched(self.thread)
+        """Erase what a `Command(update=...)` removes, since no checkpoint may follow it."""
+        thread, watched = self.thread, self.thread.watched
         if not any(channel in watched for channel, _ in writes):
             return
         latest = thread.get(at.ns)
@@ -197,8 +203,8 @@ class Recorder:
         for channel in {channel for channel, _ in writes}:
             refs, held = [ref for c, ref in writes if c == channel], change.before.get(channel, [])
             change.written[channel] = fmt.holes_in(refs)
-            change.after[channel] = [removal.apply(thread, held, refs, change.has_seen)]
-            start = removal.apply(thread, held, [], change.has_seen)
+            change.after[channel] = [detect.apply(thread, held, refs, change.has_seen)]
+            start = detect.apply(thread, held, [], change.has_seen)
             items = thread.load(fmt.expand(start, *change.written[channel]))
             targets = {item.key for item in items if item.kind == REMOVAL and item.shape is None}
             if targets - {i.key for i in items if i.kind != REMOVAL} - {REMOVE_ALL_MESSAGES}:
@@ -207,5 +213,5 @@ class Recorder:
 
 
 def just_after(at: Address) -> Address:
-    """The place of a change that a checkpoint's own writes make: after it, and before the next."""
+    """An address that sorts after this checkpoint and before the next, for its writes' changes."""
     return at._replace(id=at.id + "+")

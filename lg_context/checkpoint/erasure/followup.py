@@ -19,14 +19,14 @@ logger = logging.getLogger("lg_context")
 
 TRUNCATE, REBUILD, HOLDER = "truncate", "rebuild", "holder"
 RESIDUE = "residue"
-"""No task yet: the file may hold stale copies of a thread that was in the stock format."""
-RETRY_SECONDS = 30
-PATIENCE = 5.0
-"""Seconds that an explicit erasure waits for readers to let go of the write-ahead log."""
-PATIENCE_IN_A_RUN = 1.0
+"""This only notes that a thread was once in the stock format. Its old rows left copies in the file,
+so its first erasure must rebuild the file."""
+RETRY_SECONDS = 30  # A cache that is down must not slow every step.
+PATIENCE, PATIENCE_IN_A_RUN, PATIENCE_IN_A_RETRY = 5.0, 1.0, 0.2
+"""Seconds to wait for readers to let go of the write-ahead log. A user waits for the last two."""
 QUIET_SECONDS = 2.0
 LONGEST_WAIT_SECONDS = 20.0
-"""A large file is rewritten once nothing was written for the first time, or after the second."""
+"""A large file is rewritten once no one has written for 2 seconds, or at the latest after 20."""
 REST = 20
 """Writers wait for a rewrite, so the next one starts only after this many times its length."""
 
@@ -64,13 +64,13 @@ def note_residue(thread: Thread) -> None:
 
 
 def schedule(thread: Thread) -> list[Task]:
-    """Write down what this transaction's erasure leaves to do, and return the holders' part."""
+    """Store the tasks that this transaction's erasure leaves, and return those for caches."""
     tx = thread.tx
     if tx.has_files:
         add(tx, TRUNCATE)
         if thread.rewritten or select(tx, [RESIDUE], thread.id):
             add(tx, REBUILD)
-    return [add(tx, HOLDER, thread.id, address) for address in thread.state.holders]
+    return [add(tx, HOLDER, thread.id, address) for address in thread.row.holders]
 
 
 def tell_listeners(thread_id: str) -> None:
@@ -81,7 +81,7 @@ def tell_listeners(thread_id: str) -> None:
 def erase_from(
     address: str, thread_id: str, ids: Collection[str] | None, text: str | None, dry_run: bool
 ) -> int | None:
-    """Count what a holder erased (with no ids, the thread's all), or None if it failed."""
+    """Erase from one cache and count, or return None if it failed. No ids means all entries."""
     try:
         holder = provenance.reach(address)
         if ids is None:
@@ -98,7 +98,7 @@ def erase_from(
     return max(by_id, by_text) if dry_run else by_id + by_text
 
 
-class Cleanup:
+class Followup:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.log_is_dirty = False
@@ -119,7 +119,7 @@ class Cleanup:
     def retry_later(self) -> None:
         self.retry_at = time.monotonic() + RETRY_SECONDS
 
-    def holders(
+    def erase_from_caches(
         self, tasks: list[Task], ids: Collection[str] | None = None, text: str | None = None
     ) -> tuple[int, list[str]]:
         """Return how many entries were erased, and the addresses that were not reached."""
@@ -131,7 +131,7 @@ class Cleanup:
             self.retry_later()
         return sum(filter(None, counts.values())), unreached
 
-    def files(self, patience: float | None = None, *, rewrite_now: bool = False) -> None:
+    def clean_files(self, patience: float | None = None, *, rewrite_now: bool = False) -> None:
         """Leave no erased byte in the files, or raise.
 
         Unless `rewrite_now`, the rewrite of a large file is left to a thread of its own.
@@ -145,7 +145,8 @@ class Cleanup:
                 self.postpone(reopen)
                 tasks = [task for task in tasks if task.kind != REBUILD]
             elif rebuilds:
-                self.log_is_dirty = False  # A rebuild is too costly to try at every step.
+                # If the rebuild fails, it waits for the next retry and is not tried at every step.
+                self.log_is_dirty = False
                 residues = self.pending(RESIDUE)
                 self.database.rebuild()
                 self.done(rebuilds + residues)
@@ -165,21 +166,21 @@ class Cleanup:
     def postpone(self, reopen: Callable[[], AbstractContextManager[Database]]) -> None:
         if self.rewriter and self.rewriter.is_alive():
             return
-        # This fails on a read-only connection, whose file must not be rewritten behind its back.
+        # This write fails on a read-only connection, so we never rewrite a file that was opened so.
         with self.database.transaction(write=True) as tx:
             tx.run("DELETE FROM lg_context_tasks WHERE kind = ''", ())
         self.rewriter = threading.Thread(target=self.rewrite, args=[reopen], daemon=False)
         self.rewriter.start()
 
     def rewrite(self, reopen: Callable[[], AbstractContextManager[Database]]) -> None:
-        """Rewrite the file once for all erasures so far, at the latest when the program ends."""
+        """Rewrite the file once for all erasures so far. A program that ends waits for this."""
         try:
             with reopen() as database:
-                own = Cleanup(database)
+                own = Followup(database)
                 while own.pending(REBUILD):
                     self.wait_for_quiet()
                     start = time.monotonic()
-                    own.files(rewrite_now=True)
+                    own.clean_files(rewrite_now=True)
                     self.rested_at = time.monotonic() + REST * (time.monotonic() - start)
         except Exception as error:
             self.retry_later()
@@ -202,8 +203,8 @@ class Cleanup:
             if due:
                 self.retry_at = None
                 # A purge's text is not written down, so all of the thread's entries go.
-                self.holders(self.pending(HOLDER))
-            self.files(0.2 if due else 0)
+                self.erase_from_caches(self.pending(HOLDER))
+            self.clean_files(PATIENCE_IN_A_RETRY if due else 0)
         except Exception as error:
             self.retry_later()
             if due:

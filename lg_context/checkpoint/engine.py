@@ -1,4 +1,4 @@
-"""Reading and writing checkpoints, as plain blocking code: a transaction each, and its cleanup."""
+"""Reading and writing checkpoints, in plain blocking code and one transaction each."""
 
 import threading
 import time
@@ -15,22 +15,25 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Database, Transaction
-from lg_context.checkpoint.codec import deltas, reader
-from lg_context.checkpoint.codec.references import Gate
-from lg_context.checkpoint.erasure import cleanup
-from lg_context.checkpoint.erasure.cleanup import Cleanup, IncompleteErasureError
-from lg_context.checkpoint.erasure.runs import Runs
+from lg_context.checkpoint.codec import decoder, deltas
+from lg_context.checkpoint.codec.references import ReferenceSerde
+from lg_context.checkpoint.erasure import followup
+from lg_context.checkpoint.erasure.followup import Followup, IncompleteErasureError
+from lg_context.checkpoint.erasure.runs import Run, Runs
 from lg_context.checkpoint.history import migration, retention
-from lg_context.checkpoint.items import Caches
-from lg_context.checkpoint.options import Options
-from lg_context.checkpoint.recording import Recorder
-from lg_context.checkpoint.thread import Thread
+from lg_context.checkpoint.put import Put, is_bookkeeping
+from lg_context.checkpoint.thread import Options, Thread
+from lg_context.checkpoint.thread_cache import ThreadCache
+from lg_context.recent import Recent
 from lg_context.upstream.beta import refuse_unknown
-from lg_context.upstream.channels import COMMAND_TASK
-from lg_context.upstream.config import runtime_of
+from lg_context.upstream.channels import COMMAND_TASK, TRIGGERS
+from lg_context.upstream.config import START_PATH, runtime_of
+
+LOCKS = 256
+"""Threads share so many locks by their hash, which bounds memory and seldom makes two wait."""
 
 
-class Store:
+class Engine:
     def __init__(
         self,
         database: Database,
@@ -39,15 +42,16 @@ class Store:
         cache_bytes: int,
     ) -> None:
         self.database, self.saver, self.options = database, saver, options
-        self.caches, self.cached_with = Caches(cache_bytes), saver.serde
-        self.cleanup, self.runs = Cleanup(database), Runs()
-        self.locks = [threading.Lock() for _ in range(256)]
+        self.cache_bytes, self.cached_with = cache_bytes, saver.serde
+        self.caches = Recent[str, ThreadCache](cache_bytes, ThreadCache.trim)
+        self.followup, self.runs = Followup(database), Runs()
+        self.locks = [threading.Lock() for _ in range(LOCKS)]
 
     @property
     def serde(self) -> SerializerProtocol:
         """The saver's serializer, which an application may replace at any time."""
         if (serde := self.saver.serde) is not self.cached_with:
-            self.caches, self.cached_with = Caches(self.caches.limit), serde
+            self.caches, self.cached_with = Recent(self.cache_bytes, ThreadCache.trim), serde
         return serde
 
     # Transactions
@@ -55,51 +59,52 @@ class Store:
     def prepare(self) -> None:
         if not self.database.is_ready:
             self.database.setup(asked=False)
-        self.cleanup.catch_up()
+        self.followup.catch_up()
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Transaction]:
         self.prepare()
         with self.database.transaction(write=write) as tx:
-            tx.saver.serde = Gate(self.serde)
+            tx.saver.serde = ReferenceSerde(self.serde)
             yield tx
 
     @contextmanager
-    def open(self, thread_id: str, *, write: bool = False) -> Iterator[Thread]:
+    def open(self, thread_id: str, *, write: bool = False, flush: bool = True) -> Iterator[Thread]:
         self.prepare()
         serde = self.serde
         with self.locks[hash(thread_id) % len(self.locks)]:
             cache = self.caches.take(thread_id)  # If the transaction fails, it is not put back.
-            with self.database.transaction(write=write) as tx:
-                thread = Thread(tx, thread_id, serde, cache)
+            with self.database.transaction(write=write, flush=flush) as tx:
+                thread = Thread(tx, thread_id, serde, self.options, cache)
                 erased_elsewhere = cache is not None and (
-                    not thread.stored or cache.erasures != thread.state.erasures
+                    not thread.stored or cache.erasures != thread.row.erasures
                 )
                 yield thread
                 if write:
                     thread.save()
-                    self.cleanup.last_write = time.monotonic()
+                    self.followup.last_write = time.monotonic()
                     if thread.erased is not None:
-                        thread.tasks = cleanup.schedule(thread)
+                        thread.tasks = followup.schedule(thread)
             if not thread.deleted and (write or thread.stored):
-                thread.cache.erasures = thread.state.erasures
-                thread.cache.last_write = next(reversed(thread.state.writers.items()), ("", 0))
-                self.caches.give(thread_id, thread.cache)
+                thread.cache.erasures = thread.row.erasures
+                thread.cache.last_write = next(reversed(thread.row.writers.items()), ("", 0))
+                self.caches.put(thread_id, thread.cache)
         if erased_elsewhere or thread.erased is not None:
-            cleanup.tell_listeners(thread_id)
+            followup.tell_listeners(thread_id)
 
     @contextmanager
     def converted(self, thread: Thread, *, by_run: bool = False) -> Iterator[None]:
-        """Have the thread in our format for this block.
+        """Have the thread in our format during this block.
 
-        Only a run converts it for good: the application behind a purge may still be a stock one.
+        Only a run leaves it so. After a purge, the application may still read it with a stock
+        saver.
         """
-        was_ours = thread.state.converted
+        was_ours = thread.row.converted
         if not (was_ours if by_run else thread.is_converted()):
             if by_run and not self.options.stock_format and not thread.tx.exists(thread.id):
-                thread.state.converted = True
+                thread.row.set_converted(True)
             else:
-                migration.convert(thread, self.options)
+                migration.convert(thread)
         yield
         if self.options.stock_format or not (by_run or was_ours):
             migration.export(thread)
@@ -110,10 +115,12 @@ class Store:
         at = Address.of(config)
         with self.open(at.thread_id) as thread:
             saved = thread.get(at.ns, at.id)
-            self.runs.note_read(config, thread.state.erasures, saved)
-            return saved and reader.read(thread, saved, for_run=runtime_of(config) is not None)
+            self.runs.note_read(config, thread.row.erasures, saved)
+            return saved and decoder.read(thread, saved, for_run=runtime_of(config) is not None)
 
-    def find(self, config: Any, filter: Any, before: Any, limit: int | None) -> list[Address]:
+    def find(
+        self, config: Any, filter: Any = None, before: Any = None, limit: int | None = None
+    ) -> list[Address]:
         if config:
             given = config["configurable"]
             config = {"configurable": {**given, "thread_id": str(given["thread_id"])}}
@@ -132,27 +139,36 @@ class Store:
     # Writing
 
     @contextmanager
-    def recording(self, config: RunnableConfig) -> Iterator[Recorder]:
-        with self.open(thread_id := Address.of(config).thread_id, write=True) as thread:
-            yield Recorder(thread, self.options, self.runs.of(config))
+    def putting(self, at: Address, run: Run | None, *, is_minor: bool) -> Iterator[Put]:
+        """A minor step only applies the input or edits the plan, so running it again does no harm.
+
+        Its commit therefore does not wait for the disk. The next commit that does wait flushes it
+        too.
+        """
+        with self.open(thread_id := at.thread_id, write=True, flush=not is_minor) as thread:
+            yield Put(thread, run)
         if thread.erased is not None:
-            self.cleanup.holders(thread.tasks, thread.erased)
+            self.followup.erase_from_caches(thread.tasks, thread.erased)
             try:
-                self.cleanup.files(cleanup.PATIENCE_IN_A_RUN)
+                self.followup.clean_files(followup.PATIENCE_IN_A_RUN)
             except IncompleteErasureError as error:
-                cleanup.logger.warning("Thread %r: %s", thread_id, error)
+                followup.logger.warning("Thread %r: %s", thread_id, error)
 
     def put(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, versions: Any
     ) -> RunnableConfig:
         under, options = Address.of(config), self.options
         config = {**config, "configurable": config["configurable"] | under.config["configurable"]}
-        with self.recording(config) as recorder:
-            thread = recorder.thread
+        run, updated = self.runs.of(config), checkpoint.get("updated_channels") or ()
+        is_minor = bool(run and not under.ns and run.note_step(metadata, is_bookkeeping(updated)))
+        is_minor &= any(
+            name.startswith(TRIGGERS) for name in updated
+        )  # A run's end is never minor.
+        with self.putting(under, run, is_minor=is_minor) as put:
+            thread = put.thread
             if self.stays_stock(thread) and not migration.put_may_erase(
                 thread,
-                options,
-                recorder.guard(checkpoint["id"], under.id),
+                put.guard(checkpoint["id"], under.id),
                 under,
                 checkpoint,
                 metadata,
@@ -161,33 +177,34 @@ class Store:
                     refuse_unknown(value)
                 thread.tx.put(config, checkpoint, metadata, versions)
             else:
-                if thread.state.converted:
+                if thread.row.converted:
                     thread.manifest(under.ns, under.id)
                 with self.converted(thread, by_run=True):
-                    recorder.put(config, checkpoint, metadata)
-                    # A fork may yet be dropped, as `purge --server` does, so it pushes nothing out.
+                    put.put(config, checkpoint, metadata, no_node_ran=is_minor)
+                    # A fork prunes nothing, since `purge --server` makes one only to delete it
+                    # again.
                     if options.keep_last and not under.ns and metadata.get("source") != "fork":
                         retention.prune(thread, options.keep_last, thorough=False)
         return under._replace(id=checkpoint["id"]).config
 
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, task_path: str) -> None:
         at = Address.of(config)
-        with self.recording(config) as recorder:
-            thread, null = recorder.thread, task_id == COMMAND_TASK
-            if recorder.run:
-                recorder.run.tasks.add(task_id)
+        is_minor = task_path == START_PATH or is_bookkeeping(name for name, _ in writes)
+        with self.putting(at, self.runs.of(config), is_minor=is_minor) as put:
+            thread, null = put.thread, task_id == COMMAND_TASK
+            if put.run:
+                put.run.tasks.add(task_id)
             if self.stays_stock(thread) and not migration.writes_may_erase(
-                thread, self.options, recorder.guard(at.id), writes, null
+                thread, put.guard(at.id), writes, null
             ):
                 thread.tx.saver.put_writes(at.config, writes, task_id, task_path)
             else:
                 with self.converted(thread, by_run=True):
-                    recorder.put_writes(at, writes, task_id, task_path)
+                    put.put_writes(at, writes, task_id, task_path)
 
     def stays_stock(self, thread: Thread) -> bool:
-        return self.options.stock_format and not thread.state.converted
+        return self.options.stock_format and not thread.row.converted
 
     def link(self, thread_id: str, address: str) -> None:
         with self.open(thread_id, write=True) as thread:
-            if address not in thread.state.holders:
-                thread.state.holders.append(address)
+            thread.row.add_cache(address)

@@ -5,10 +5,10 @@ from typing import Any, Literal, cast
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 
-from lg_context.checkpoint.codec import derived, objects, templates
+from lg_context.checkpoint.codec import derived, objects, reuse, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import Manifest, Ref, Runs, Written, damaged
+from lg_context.checkpoint.codec.references import Manifest, Ranges, Ref, Written, damaged
 from lg_context.checkpoint.erasure.replacement import inserted
 from lg_context.checkpoint.items import DERIVED, PACKED, REMOVAL, TEMPLATES, VALUE, Item
 from lg_context.checkpoint.thread import Thread
@@ -21,21 +21,21 @@ from lg_context.values import clone
 StandIns = Literal["last", "all", "none"]
 
 
-class Reader:
+class Decoder:
     """Decodes one checkpoint and its writes.
 
-    An erased message that ended a list gets a stand-in: otherwise a resumed ToolNode would find
-    the call before it, and run that again. `updates` says which get one in the writes and snapshots
-    that a reducer builds on: the last, all or none.
+    An erased message that ended a list gets a stand-in: otherwise a resumed ToolNode would find the
+    call before it, and run that again. `updates` says which erased messages get one in writes and
+    in a DeltaChannel's snapshots: the last of a list, all or none.
     """
 
     def __init__(self, thread: Thread, updates: StandIns = "last") -> None:
         self.thread, self.updates = thread, updates
         self.standing_in: set[str | None] = set()
-        self.deltas: list[Runs] = []
-        """The messages that the writes are added to, where the checkpoint has no value."""
+        self.deltas: list[Ranges] = []
+        """The messages of each DeltaChannel, among which an erased result's call may be."""
         self.replayed: set[Item] | None = None
-        """While writes are read to be added up, the replacements that they have brought so far."""
+        """While a DeltaChannel's writes are replayed, the summaries so far, so each comes once."""
 
     def checkpoint(self, manifest: Manifest, stand_ins: StandIns = "last") -> Checkpoint:
         refs = manifest.values.values()
@@ -72,21 +72,24 @@ class Reader:
         if len(places) != len(holes):
             raise damaged("a reference does not fit its item")
         filled = [
-            self.hole(form, runs, "last" if is_packed else stand_ins, is_field=form == "one")
-            for (_, form), runs in zip(places, holes, strict=True)
+            self.hole(form, ranges, "last" if is_packed else stand_ins, is_field=form == "one")
+            for (_, form), ranges in zip(places, holes, strict=True)
         ]
         value = templates.fill(template, [path for path, _ in places], filled)
         return objects.closed(value, self.thread.serde) if is_packed else value
 
-    def hole(self, form: str, runs: Runs, stand_ins: StandIns, *, is_field: bool = False) -> Any:
-        listing = self.thread.listing(runs)
+    def hole(
+        self, form: str, ranges: Ranges, stand_ins: StandIns, *, is_field: bool = False
+    ) -> Any:
+        listing = self.thread.listing(ranges)
         items = listing.items
         if items and items[0].kind == DERIVED:
             return derived.unpack(self.thread, items[0])
         if listing.whole:
-            values = [item.copy() for item in items]
+            values = reuse.copies_of(self.thread.cache.batches, items)
         elif form == "one" and (is_field or stand_ins == "last"):
-            values = self.surviving(items, "last")  # It has no room for a replacement as well.
+            # This field holds one message, so a summary cannot be added beside it.
+            values = self.surviving(items, "last")
         else:
             values = self.surviving(self.with_replacements(items), stand_ins)
         if form == "one":
@@ -105,7 +108,7 @@ class Reader:
         values = []
         for position, item in enumerate(items, 1 - len(items)):
             if item.shape is None:
-                values.append(item.copy())
+                values.append(reuse.copy_of(item))
             elif item.kind == REMOVAL:
                 if item.key in self.standing_in:
                     values.append(RemoveMessage(f"{STAND_IN}{item.key}"))
@@ -116,7 +119,7 @@ class Reader:
         return values
 
     def answers_a_call(self, erased: Item, beside: list[Item]) -> bool:
-        """Providers reject a call without a result, and a purge must not break the thread."""
+        """Whether a purged result needs a stand-in, as providers reject a call with no result."""
         shape = erased.shape or {}
         answered = {shape.get("tool_call_id"), *shape.get("results", ())} - {None}
         if not shape.get("purged") or not answered or shape.get("with_call"):
@@ -130,22 +133,22 @@ class Reader:
 
 
 def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> CheckpointTuple:
-    """A stored checkpoint, for a run to go on from or else to be looked at.
+    """A stored checkpoint, decoded for a run to go on from, or else for `get_state` and the like.
 
-    LangGraph Server rebuilds a DeltaChannel from what is looked at, and would keep any stand-in in
-    it for good. So there a run alone gets stand-ins, among the writes that it starts with.
+    LangGraph Server rebuilds a DeltaChannel from the latter, and would keep any stand-in in it for
+    good. So for such a channel only a run gets a stand-in, as a write that it starts with.
     """
     manifest = fmt.manifest_of(saved)
     # A run that starts a new turn has no node to resume, and would send a stand-in to its model.
     resumes = for_run and manifest is not None and manifest.goes_on
-    reader, writes = Reader(thread, "last" if resumes else "none"), []
+    decoder, writes = Decoder(thread, "last" if resumes else "none"), []
     stand_ins: StandIns = "none" if for_run and not resumes else "last"
-    checkpoint = reader.checkpoint(manifest, stand_ins) if manifest else saved.checkpoint
-    for channel, runs in manifest.deltas.items() if manifest and resumes else ():
-        for last in thread.load(fmt.expand(runs[-2:])[-1:]):
+    checkpoint = decoder.checkpoint(manifest, stand_ins) if manifest else saved.checkpoint
+    for channel, ranges in manifest.deltas.items() if manifest and resumes else ():
+        for last in thread.load(fmt.expand(ranges[-2:])[-1:]):
             if last.shape is not None and not leaves(saved, last, thread):
-                writes.append((COMMAND_TASK, channel, [reader.stand_in(last)]))
-    writes += [(task, c, reader.write(value, c)) for task, c, value in saved.pending_writes or ()]
+                writes.append((COMMAND_TASK, channel, [decoder.stand_in(last)]))
+    writes += [(task, c, decoder.write(value, c)) for task, c, value in saved.pending_writes or ()]
     return saved._replace(checkpoint=checkpoint, pending_writes=writes)
 
 

@@ -1,17 +1,17 @@
 """Turning values into references, and storing only the items that are new."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from itertools import compress, count
-from operator import ne
+from operator import attrgetter, ne
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.checkpoint.codec import derived, objects, templates
+from lg_context.checkpoint.codec import derived, objects, reuse, templates
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.messages import key_of
-from lg_context.checkpoint.codec.references import Ref, Runs
+from lg_context.checkpoint.codec.references import Ranges, Ref
 from lg_context.checkpoint.erasure import copies
 from lg_context.checkpoint.erasure.guard import Guard
 from lg_context.checkpoint.items import (
@@ -22,14 +22,12 @@ from lg_context.checkpoint.items import (
     OBJECTS,
     OTHERS,
     PACKED,
-    RECENT,
     REMOVAL,
     SUMMARY,
     TEMPLATE,
     VALUE,
     Item,
     Listing,
-    remember,
 )
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import is_message, is_pair, role
@@ -40,20 +38,22 @@ from lg_context.upstream.beta import refuse_unknown
 from lg_context.upstream.channels import PREVIOUS, START, is_internal
 from lg_context.values import ATOMS, check_depth, equal, parts, with_parts
 
-NOTHING = Listing([], [], [], True)
+NOTHING = Listing([], [], True)
+VERSIONS = 8
+"""How many earlier versions of a message a new one is compared with, to find it already stored."""
 
 
 class HoldsObjectError(Exception):
     """A value has messages inside an object of the application's, which must be opened first."""
 
 
-class Writer:
+class Encoder:
     """Encodes the values of one checkpoint, or of one task's writes."""
 
-    def __init__(self, thread: Thread, watched: Sequence[str], guard: Guard) -> None:
-        self.thread, self.watched, self.guard = thread, watched, guard
-        self.just_read = False
-        """Whether no node has run since the parent was read, and so nothing changed in place."""
+    def __init__(self, thread: Thread, guard: Guard) -> None:
+        self.thread, self.watched, self.guard = thread, thread.watched, guard
+        self.no_node_ran = False
+        """Whether none of the application's nodes has run since the parent checkpoint."""
 
     def encode(
         self,
@@ -64,22 +64,23 @@ class Writer:
         unchanged: bool = False,
         is_write: bool = False,
     ) -> Ref:
-        """`before` is the parent's reference, and `unchanged` whether its version is the same."""
+        """`before` is the parent checkpoint's reference, and `unchanged` whether no one wrote
+        since."""
         if value is None or isinstance(value, bool):
             return value
         if type(value) is list and not value:
             return ["list", [[]]]
         refuse_unknown(value)
-        if unchanged and self.just_read and self.is_whole_list(before, value):
-            return before
         head = fmt.head_of(before)
         previous = self.thread.load([head])[0] if unchanged and head else None
         if previous and self.is_same(previous, fmt.holes_of(before), value):
             return before
         self.channel, self.before = channel, fmt.holes_of(before)
         self.is_update = channel == START or (is_write and not is_internal(channel))
-        self.passing = copies.may_hold_copies(channel, watched=is_write and channel in self.watched)
+        self.is_passing = copies.is_passing(channel, watched=is_write and channel in self.watched)
         self.is_source = channel == START or is_write
+        if same := self.reused(value):
+            return ["list", [self.messages(value, 0, same)]]
         kind, template = self.template(value)
         if self.places and not self.places[0][0]:
             return [self.places[0][1], self.holes]
@@ -88,38 +89,42 @@ class Writer:
         stored = [template, self.places] if self.holes else template
         return [self.value(kind, stored, previous).number, self.holes]
 
-    def is_whole_list(self, before: Ref, value: Any) -> bool:
-        if type(value) is not list or not isinstance(before, list) or before[0] != "list":
-            return False
-        stored = self.thread.listing(before[1][0])
-        return stored.whole and len(value) == len(stored.items)
+    def reused(self, value: Any) -> int:
+        """For a list of messages, how many lead it that a run was given and has left unchanged."""
+        if type(value) is not list or len(self.before) != 1:
+            return 0
+        items, batches = self.thread.listing(self.before[0]).items, self.thread.cache.batches
+        same = reuse.unchanged(batches, value, items, trusted=self.no_node_ran)
+        return same if same and all(isinstance(m, BaseMessage) for m in value[same:]) else 0
 
     def template(self, value: Any) -> tuple[str, Any]:
         """The value with its messages cut out, and the kind of item that it is."""
         self.places: list[list[Any]] = []
-        self.holes: list[Runs] = []
-        self.open: Callable[[Any], Any] | None = None
+        self.holes: list[Ranges] = []
+        self.take_apart: Callable[[Any], Any] | None = None
         try:
-            template, kind = self.hollow(value, []), TEMPLATE
+            template, kind = self.cut_out(value, []), TEMPLATE
         except HoldsObjectError:
             serde, self.places, self.holes = self.thread.serde, [], []
             if (opened := objects.opened(value, serde)) is not None:
-                self.open = lambda part: part
-                template = self.hollow(opened, [])
+                self.take_apart = lambda part: part
+                template = self.cut_out(opened, [])
                 return (PACKED, template) if self.holes else (VALUE, value)
-            self.open = lambda part: objects.reduced(part, serde)
-            template, kind = self.hollow(value, []), TEMPLATE
+            self.take_apart = lambda part: objects.reduced(part, serde)
+            template, kind = self.cut_out(value, []), TEMPLATE
         return kind if self.holes else VALUE, template
 
-    def is_same(self, previous: Item, holes: list[Runs], value: Any) -> bool:
-        """Whether a value with no messages in it is as stored, without a walk through it."""
+    def is_same(self, previous: Item, holes: list[Ranges], value: Any) -> bool:
+        """Whether a value with no messages still equals its item. This saves taking it apart."""
         if not holes:
             return equal(previous.value, value)
-        if previous.kind == PACKED or any(runs[1:] != [1] for runs in holes):
+        if previous.kind == PACKED or any(ranges[1:] != [1] for ranges in holes):
             return False
         template, places = previous.value
         paths = [path for path, _ in places]
-        for path, item in zip(paths, self.thread.load([runs[0] for runs in holes]), strict=True):
+        for path, item in zip(
+            paths, self.thread.load([ranges[0] for ranges in holes]), strict=True
+        ):
             record = templates.part_at(value, path)
             if (
                 not (item.kind == DERIVED and is_derived(record))
@@ -128,11 +133,11 @@ class Writer:
                 return False
         return equal(template, templates.fill(value, paths, [None] * len(paths)))
 
-    def hollow(self, value: Any, path: list[Any]) -> Any:
+    def cut_out(self, value: Any, path: list[Any]) -> Any:
         """`value` with its messages and derived records taken out, into `holes`."""
         check_depth(len(path))
         if self.is_chat(path) and (form := self.shorthand_form(value)):
-            self.cut(path, form, self.messages(list(value) if form == "list" else [value]))
+            self.cut(path, form, list(value) if form == "list" else [value])
             return []
         if type(value) in (list, tuple) and value:
             kinds = set(map(type, value))
@@ -140,36 +145,36 @@ class Writer:
                 return value
             if all(issubclass(k, BaseMessage) for k in kinds) or all(map(is_message, value)):
                 form, values = msg.from_dicts(value) if self.is_update else ("list", value)
-                self.cut(path, form, self.messages(list(values)))
+                self.cut(path, form, list(values))
                 return []
         elif is_message(value):
-            return self.cut(path, "one", self.messages([value]))
+            return self.cut(path, "one", [value])
         elif is_derived(value) and value.get("text") is not None:
-            return self.cut(path, "one", [self.record(value).number, 1])
+            return self.cut(path, "one", value)
         elif not objects.is_container(value):
             if not objects.holds_messages(value):
                 return value
-            if self.open is None:
+            if self.take_apart is None:
                 raise HoldsObjectError
-            value = self.open(value)
+            value = self.take_apart(value)
         changes = {}
         for key, part in list(parts(value).items()):
             if type(part) in (dict, list) and not part:
                 continue
             if type(part) in ATOMS and not (self.is_update and self.is_chat([*path, key])):
                 continue
-            if (new := self.hollow(part, [*path, templates.step_for(key)])) is not part:
+            if (new := self.cut_out(part, [*path, templates.step_for(key)])) is not part:
                 changes[key] = new
         return with_parts(value, changes)
 
     def is_chat(self, path: list[Any]) -> bool:
-        """Whether a path leads to all that a watched channel holds, or is given."""
+        """Whether a path leads to a watched channel's whole value, or to the input for one."""
         if self.channel == START:
             return len(path) == 1 and path[0] in self.watched
         return not path and self.channel in self.watched and self.channel != PREVIOUS
 
     def shorthand_form(self, value: Any) -> str | None:
-        """How a value holds messages given as pairs, or to a reducer as bare strings, if any."""
+        """The form of a value that holds messages as pairs or as bare strings, or None."""
 
         def is_shorthand(part: Any) -> bool:
             return is_pair(part) or (self.is_update and type(part) is str and part != "")
@@ -180,9 +185,13 @@ class Writer:
             return None
         return "list" if all(is_shorthand(part) or is_message(part) for part in value) else None
 
-    def cut(self, path: list[Any], form: str, runs: Runs) -> Any:
+    def cut(self, path: list[Any], form: str, part: list[Any] | Derived) -> Any:
+        """Store messages or a derived record, and leave a hole for them."""
         self.places.append([path, form])
-        self.holes.append(runs)
+        if isinstance(part, list):
+            self.holes.append(self.messages(part, len(self.holes)))
+        else:
+            self.holes.append([self.record(part).number, 1])
 
     def value(self, kind: str, value: Any, previous: Item | None) -> Item:
         thread, channel = self.thread, self.channel
@@ -190,17 +199,16 @@ class Writer:
         if previous and (equal(previous.value, value) or self.guard.keeps(previous, value)):
             return previous
         value = self.guard.value(channel, kind, value)
-        if self.passing:
+        if self.is_passing:
             value = self.guard.without_late_source(channel, kind, value)
         body = thread.dumps(value, kind)
-        template = templates.value_of(kind, value)
-        is_own = self.passing and copies.is_steps_own(channel, template, self.watched)
-        for known in (previous, None if is_own else thread.cache.last_values.get(channel)):
+        # An erasure may edit a passing value, so each step must have an item of its own for it.
+        for known in (previous, None if self.is_passing else thread.cache.last_values.get(channel)):
             if known and (known.kind, known.body) == (kind, body):
                 return known
         item = thread.add(OTHERS, kind, None, body)
-        if not is_own:
-            remember(thread.cache.last_values, channel, item, 32)
+        if not self.is_passing:
+            thread.cache.last_values[channel] = item
         return item
 
     def record(self, record: Derived) -> Item:
@@ -211,28 +219,34 @@ class Writer:
         body = None if self.guard.outdates(record) else derived.pack(thread, record)
         return thread.add(OTHERS, DERIVED, key, body)
 
-    def messages(self, values: list[Any]) -> Runs:
-        """Compare with the list stored last, in one pass in C, and look only at what differs."""
-        thread, position = self.thread, len(self.holes)
+    def messages(self, values: list[Any], position: int, same: int = 0) -> Ranges:
+        """Store the list that fills the hole at `position`. Its first `same` values are as before.
+
+        It is compared with the list stored last, and only what differs is looked at one by one.
+        """
+        thread = self.thread
         parent = thread.listing(self.before[position]) if position < len(self.before) else None
-        base = parent or next(reversed(thread.cache.listings.values()), NOTHING)
+        base = parent or thread.cache.last_listing or NOTHING
         shared = min(len(values), len(base.items))
         try:
-            states = map(msg.state_of, values) if isinstance(values[0], BaseMessage) else values
-            changed = list(compress(count(), map(ne, states, base.states)))
-        except (AttributeError, ValueError, TypeError, RuntimeError):  # Mixed forms, or arrays.
-            changed = list(range(shared))
+            rest = values[same:]
+            states = map(msg.state_of, rest) if isinstance(values[0], BaseMessage) else rest
+            stored = map(attrgetter("state"), base.items[same:])
+            changed = list(compress(count(same), map(ne, states, stored)))
+        # The list mixes objects and dicts, or a message holds an array, which has no plain `==`.
+        except (AttributeError, ValueError, TypeError, RuntimeError):
+            changed = list(range(same, shared))
         if not changed and len(values) == len(base.items):
-            return base.runs
+            return base.ranges
         items: list[Any] = base.items[:shared] + [None] * (len(values) - shared)
         self.resolve(values, items, [*changed, *range(shared, len(values))], parent or NOTHING)
         if changed or shared < len(base.items):
             base, shared = NOTHING, 0
         added = items[shared:]
-        runs = fmt.compress((item.number for item in added), base.runs)
+        ranges = fmt.compress((item.number for item in added), base.ranges)
         whole = base.whole and all(item.shape is None for item in added)
-        thread.note_listing(Listing(runs, items, base.states + [i.state for i in added], whole))
-        return runs
+        thread.cache.keep(Listing(ranges, items, whole))
+        return ranges
 
     def resolve(
         self, values: list[Any], items: list[Any], positions: list[int], parent: Listing
@@ -254,7 +268,7 @@ class Writer:
             kinds = (REMOVAL,) if kind_of(value) == REMOVAL else MESSAGES
             versions = stored.get(key, [])
             live = [item for item in versions if item.shape is None and item.kind in kinds]
-            live = self.thread.loaded(live[-RECENT:])
+            live = self.thread.loaded(live[-VERSIONS:])
             items[at] = (
                 self.cached(value)
                 or self.guard.erased_version(value, versions, carried.get(key), at > ends_at)
@@ -271,26 +285,28 @@ class Writer:
         identity: Hashable = key_of(value) or msg.gist(value)
         found = self.thread.cache.versions.get(identity, [])
         if self.is_source and not isinstance(identity, str):
-            # An input with no id is its own step's, unless it repeats what the state holds.
+            # An input with no id gets a new item, unless it repeats a message that the state holds.
+            # Otherwise erasing one "yes" would erase every earlier input that said the same.
             held = (m.holdings().items() for m in self.thread.cache.manifests.values())
-            holes = [runs for each in held for name, h in each if name != START for runs in h]
+            holes = [ranges for each in held for name, h in each if name != START for ranges in h]
             return [item for item in found if fmt.includes(holes, item.number)]
-        return found[: -2 * RECENT : -1]
+        return found[-VERSIONS:][::-1]
 
     def store(self, value: Any, earlier: list[Item]) -> Item:
         thread = self.thread
         value = self.guard.message(value, earlier)
         body = thread.dumps(value)
         if versions := self.versions(value):
-            # What does not survive serialization as it is, such as a tuple, differs only here.
+            # A message with a tuple in it loads with a list, and so only its bytes equal its
+            # item's.
             same = (item for item in versions if item.body == body)
             if known := next(same, None) or self.cached(thread.loads(body)):
                 return known
         kind = kind_of(value)
         if kind != REMOVAL and (newer := self.guard.superseding(key_of(value), earlier)):
             return newer
-        if not thread.state.has_reasoning:
-            thread.state.has_reasoning = without_reasoning(value) is not value
+        if not thread.row.has_reasoning:
+            thread.row.notice(reasoning=without_reasoning(value) is not value)
         lane = OTHERS if kind == REMOVAL else DICTS if isinstance(value, dict) else OBJECTS
         return thread.add(lane, kind, key_of(value), body)
 

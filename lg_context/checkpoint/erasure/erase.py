@@ -5,7 +5,7 @@ from typing import Any
 
 from lg_context.checkpoint.codec import derived
 from lg_context.checkpoint.codec import messages as msg
-from lg_context.checkpoint.erasure import copies, replacement
+from lg_context.checkpoint.erasure import copies
 from lg_context.checkpoint.erasure.receipt import Receipt
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
@@ -31,20 +31,20 @@ def erase(
     with_call: Collection[Item] = (),
     dry_run: bool = False,
 ) -> Receipt:
-    """Erase all versions of these messages, but for the items in `spare`, which are live state.
+    """Erase all versions of these messages, but for the items in `spare`, which are still in use.
 
-    A `purged` result keeps a stand-in for its call's sake, unless it goes `with_call`.
+    A tool result that is `purged` is read as a stand-in, unless it is among those that go
+    `with_call`.
     """
-    state = thread.state
+    row = thread.row
     doomed = [item for item in versions_of(thread, messages) if item.number not in spare]
     said = [item for item in doomed if item.kind in MESSAGES]
     keys = {item.key for item in (*messages, *said) if item.key}
     count = len(set(map(thread.identity, said)))
     found, records = copies.find(thread, said, spare), derived.made_from(thread, keys)
     if not dry_run:
-        waiting = ((item, state.replaced.pop(str(item.name), None)) for item in messages)
-        replaced = {thread.identity(item): shape for item, shape in waiting if shape}
-        replacement.note(thread, replaced.values())
+        taken = ((thread.identity(item), row.take_replacement(item.name)) for item in messages)
+        replaced = {identity: shape for identity, shape in taken if shape}
         replaced |= {thread.identity(item): {"with_call": True} for item in with_call}
         common = {"erasure": thread.erasure} | ({"purged": True} if purged else {})
         shapes = {
@@ -54,8 +54,7 @@ def erase(
         for item in dict.fromkeys([*doomed, *found.messages]):
             thread.replace(item, shape=shapes.get(item, {}))
         thread.delete(found.links)
-        names = {item.name for item in (*messages, *said)}
-        state.held = [name for name in state.held if name not in names]
+        row.release({item.name for item in (*messages, *said)})
         rewrite(thread, found.values, records, keys)
     return Receipt(thread.id, dry_run, tuple(sorted(keys)), count, len(records), len(found.values))
 
@@ -71,7 +70,7 @@ def supersede(thread: Thread, edits: list[Item], spare: Collection[int]) -> None
         thread.replace(item, shape=msg.shape_of(item.value))
     values = found.values | {item: latest[item.key].value for item in older}
     rewrite(thread, values, derived.made_from(thread, keys), keys)
-    thread.state.last_supersession = thread.erasure
+    thread.row.note_supersession()
 
 
 def rewrite(

@@ -1,5 +1,8 @@
-"""Deciding what counts as removed: a message that a watched channel held in a checkpoint's parent,
-and that the checkpoint holds nowhere."""
+"""Deciding which messages a step has removed.
+
+A message is removed if a watched channel held it in a checkpoint's parent, and no channel of the
+checkpoint holds it.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
@@ -10,8 +13,8 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.messages import gist
-from lg_context.checkpoint.codec.references import Holdings, Manifest, Ref, Runs
-from lg_context.checkpoint.erasure import destroy, replacement
+from lg_context.checkpoint.codec.references import Holdings, Manifest, Ranges, Ref
+from lg_context.checkpoint.erasure import erase, replacement
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
 from lg_context.upstream.channels import (
@@ -34,7 +37,8 @@ class Change:
     before: Holdings
     after: Holdings
     written: Holdings = field(default_factory=dict)
-    """What passed through channels whose value is known only from their writes."""
+    """The messages that the step's writes added to a DeltaChannel, which may have removed them
+    again."""
     has_seen: Callable[[int], bool] = lambda erasure: True
     """Whether the step's author read the thread after an erasure."""
 
@@ -49,8 +53,8 @@ def empties(thread: Thread, ref: Ref) -> bool:
     return is_overwrite(parts(thread.template(ref))) or REMOVE_ALL_MESSAGES in keys
 
 
-def touched(thread: Thread, writes: Iterable[Ref]) -> list[Runs]:
-    """The messages that these writes add or remove by id, which another run may have added."""
+def touched(thread: Thread, writes: Iterable[Ref]) -> list[Ranges]:
+    """The messages that these writes add or remove. One that they remove may be another run's."""
     holes = fmt.holes_in(writes)
     keys = {item.key for item in thread.load(fmt.expand(*holes)) if item.kind == REMOVAL}
     named = thread.with_keys([key for key in keys if key]) if keys else []
@@ -58,8 +62,8 @@ def touched(thread: Thread, writes: Iterable[Ref]) -> list[Runs]:
 
 
 def apply(
-    thread: Thread, held: list[Runs], writes: Iterable[Ref], has_seen: Callable[[int], bool]
-) -> Runs:
+    thread: Thread, held: list[Ranges], writes: Iterable[Ref], has_seen: Callable[[int], bool]
+) -> Ranges:
     """What a channel holds after these writes, if its reducer works as `add_messages` does."""
 
     def slot(item: Item) -> Hashable:
@@ -84,23 +88,23 @@ def apply(
     return fmt.compress(item.number for item in items.values())
 
 
-def notice_habits(thread: Thread, parent: Manifest, child: Manifest) -> None:
-    """Learn from a step that a reducer changes ids, or that a workflow saves a conversation."""
-    state, before, after = thread.state, parent.holdings(), child.holdings()
+def learn_traits(thread: Thread, parent: Manifest, child: Manifest) -> None:
+    """Notice a reducer that changes ids, and a functional workflow that saves a conversation."""
+    row, before, after = thread.row, parent.holdings(), child.holdings()
     given = thread.load(fmt.expand(*before.get(START, ())))
-    holes = [runs for held in after.values() for runs in held]
+    holes = [ranges for held in after.values() for ranges in held]
     last = next((item for item in reversed(given) if item.key and item.is_live_message), None)
-    # Any other checkpoint may follow from another input.
+    # Only the very next checkpoint shows what the reducer made of this input.
     is_applied = child.step == parent.step + 1 and START not in child.values
-    if last and is_applied and not state.by_content and not fmt.includes(holes, last.number):
+    if last and is_applied and not row.by_content and not fmt.includes(holes, last.number):
         held = _live(thread.messages_in(holes))
-        old = set(fmt.expand(*(runs for some in before.values() for runs in some)))
+        old = set(fmt.expand(*(ranges for some in before.values() for ranges in some)))
         twins = (i for i in held if i.number not in old and gist(i.value) == gist(last.value))
-        state.by_content = all(item.key != last.key for item in held) and any(twins)
-    if PREVIOUS not in state.watched and before.get(PREVIOUS) not in (None, after.get(PREVIOUS)):
+        row.notice(lost_ids=all(item.key != last.key for item in held) and any(twins))
+    if PREVIOUS not in row.watched and before.get(PREVIOUS) not in (None, after.get(PREVIOUS)):
         carried = set(fmt.expand(*before[PREVIOUS])) & set(fmt.expand(*after.get(PREVIOUS, ())))
         if carried or any(item.kind == REMOVAL for item in given):
-            state.watched.append(PREVIOUS)
+            row.watch([PREVIOUS])
 
 
 def _live(items: Iterable[Item]) -> list[Item]:
@@ -108,17 +112,19 @@ def _live(items: Iterable[Item]) -> list[Item]:
 
 
 def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[Item]:
-    """The versions of messages that left watched channels, or a channel that was waited for.
+    """The messages that left a watched channel, or left the channel that had kept them from
+    erasure.
 
-    What replaced them is noted in the thread's record, for when they are erased.
+    What replaced them is noted in the thread's row, for when they are erased.
     """
-    state, found = thread.state, list[Item]()
+    row, found = thread.row, list[Item]()
     for channel in change.before.keys() | change.written.keys():
-        # A channel that is missing altogether belongs to another graph, and has lost nothing.
+        # If the channel is missing altogether, another graph wrote this checkpoint, and nothing was
+        # removed.
         is_watched = channel in watched and channel in change.after
         holes, now = change.before.get(channel, []), change.after.get(channel, [])
         written = fmt.expand(*change.written.get(channel, ()))
-        if not (is_watched or state.held) or (holes == now and not written):
+        if not (is_watched or row.held) or (holes == now and not written):
             continue
         has_grown = len(holes) == len(now) == 1 and fmt.starts_with(now[0], holes[0])
         if has_grown and all(fmt.includes(now, number) for number in written):
@@ -128,29 +134,25 @@ def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[It
         staying = set(new)
         left = [item for item in (*old, *_live(thread.load(written))) if item not in staying]
         if not is_watched:
-            found += [item for item in left if item.name in state.held]
+            found += [item for item in left if item.name in row.held]
         elif left:
             found += left
             _notice_lost_ids(thread, left, staying.difference(old))
-            _note_replacements(thread, left, replacement.find(thread, old, new))
+            replaced = replacement.find(thread, old, new)
+            for item in (*left, *replaced):
+                row.expect_replacement(item.name, replaced.get(item))
     return list(dict.fromkeys(found))
 
 
 def _notice_lost_ids(thread: Thread, left: list[Item], gained: Collection[Item]) -> None:
-    """A message that leaves while its twin arrives, with an id more or less, is the same one."""
+    """If a message leaves as an equal one arrives, with its id added or dropped, it is the same
+    one."""
     if not all(item.key for item in (*left, *gained)):
         twins = {(bool(item.key), gist(item.value)) for item in gained}
-        thread.state.by_content |= any((not i.key, gist(i.value)) in twins for i in left)
+        thread.row.notice(lost_ids=any((not i.key, gist(i.value)) in twins for i in left))
 
 
-def _note_replacements(thread: Thread, left: list[Item], found: replacement.Replacements) -> None:
-    state = thread.state
-    for item in left:
-        state.replaced.pop(str(item.name), None)
-    state.replaced |= {str(item.name): shape for item, shape in found.items()}
-
-
-def holders(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[str, Item]]:
+def channels_holding(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[str, Item]]:
     """For each message, the channels that hold it and the version that each holds."""
     found: dict[Hashable, dict[str, Item]] = {}
     for channel, holes in holdings.items():
@@ -163,7 +165,7 @@ def holders(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[str, Item
 def ancestors_hold(thread: Thread, parents: Mapping[str, str]) -> tuple[set[Hashable], bool]:
     """What the graphs around a subgraph hold, and whether all their checkpoints have arrived."""
     manifests = [thread.manifest(ns, id_) for ns, id_ in parents.items()]
-    held = {key for m in manifests if m for key in holders(thread, m.holdings())}
+    held = {key for m in manifests if m for key in channels_holding(thread, m.holdings())}
     return held, all(manifests)
 
 
@@ -176,7 +178,11 @@ def siblings_hold(thread: Thread, at: Address, parents: Mapping[str, str]) -> se
         if has_own_memory(head.ns)
         or (head.id > parents.get("", "") and _is_unfinished(thread, head))
     ]
-    return {name for head in heads for name in holders(thread, thread.held_at(head.ns, head.id))}
+    return {
+        name
+        for head in heads
+        for name in channels_holding(thread, thread.held_at(head.ns, head.id))
+    }
 
 
 def _is_unfinished(thread: Thread, at: Address) -> bool:
@@ -194,38 +200,38 @@ def erase_dropped(
     superseded: bool = False,
 ) -> None:
     """Erase those of the items, dropped at this checkpoint, that are no longer live state."""
-    state, held = thread.state, holders(thread, after)
+    row, held = thread.row, channels_holding(thread, after)
     outside, known = ancestors_hold(thread, parents) if at.ns else (set(), True)
     outside |= siblings_hold(thread, at, parents) if at.ns else set()
     gone, edits = [], []
     for item in items:
         versions = held.get(name := thread.identity(item), {})
         if name in outside:
-            state.replaced.pop(str(item.name), None)
+            row.expect_replacement(item.name, None)
         elif item in versions.values():
             _hold(thread, item, versions)
-        elif not versions or str(item.name) in state.replaced:
+        elif not versions or str(item.name) in row.replaced:
             gone.append(item)
         else:
             edits.append(next(iter(versions.values())))
     if not known:
-        state.undecided += [[at.id, dict(parents), [item.number for item in gone]]] if gone else []
+        row.postpone(at.id, parents, [item.number for item in gone])
         return
     if not gone and not (superseded and edits):
         return
-    state.fence = max(state.fence, at.id)
+    row.raise_fence(at.id)
     live = {item.number for versions in held.values() for item in versions.values()}.union(spare)
     if manifest := thread.manifest(at.ns, at.id):
         live.update(filter(None, map(fmt.head_of, manifest.refs())))
     if gone:
-        destroy.erase(thread, gone, live)
+        erase.erase(thread, gone, live)
     if superseded and edits:
-        destroy.supersede(thread, edits, live)
+        erase.supersede(thread, edits, live)
 
 
 def _hold(thread: Thread, item: Item, channels: Collection[str]) -> None:
-    if item.name not in thread.state.held:
-        thread.state.held.append(item.name)
+    if item.name not in thread.row.held:
+        thread.row.hold(item.name)
         if named := [channel for channel in channels if not is_internal(channel)]:
             logger.warning(
                 "Message %r of thread %r was removed, but is not erased while channel %r "
@@ -235,17 +241,15 @@ def _hold(thread: Thread, item: Item, channels: Collection[str]) -> None:
 
 
 def decide(thread: Thread, at: Address, after: Holdings) -> None:
-    """At a root checkpoint, settle what subgraphs dropped before it."""
-    waiting, thread.state.undecided = thread.state.undecided, []
-    for entry in waiting:
-        dropped_at, parents, numbers = entry
+    """At a checkpoint of the outermost graph, erase what its subgraphs dropped and it lacks too."""
+    for dropped_at, parents, numbers in thread.row.take_undecided():
         outside, known = ancestors_hold(thread, parents)
         if not known and at.id < dropped_at:
-            thread.state.undecided.append(entry)
+            thread.row.postpone(dropped_at, parents, numbers)
             continue
-        outside |= holders(thread, after).keys()
+        outside |= channels_holding(thread, after).keys()
         stored = _live(thread.existing(numbers))
         gone = [item for item in stored if thread.identity(item) not in outside]
         for item in set(stored).difference(gone):
-            thread.state.replaced.pop(str(item.name), None)
+            thread.row.expect_replacement(item.name, None)
         erase_dropped(thread, at._replace(id=dropped_at), gone, after, {})

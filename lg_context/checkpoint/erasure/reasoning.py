@@ -12,18 +12,18 @@ from lg_context.checkpoint.thread import History, Thread
 from lg_context.messages.reasoning import without_reasoning
 
 
-def unsealed(
+def exposed(
     thread: Thread, tainted: Collection[int], history: History | None = None
 ) -> dict[Item, Any]:
-    """The replies written once their branch held one of these items, without their reasoning.
+    """Each reply that was written after one of the `tainted` items, without its reasoning.
 
-    `history` spares a second reading of the thread, if the caller has already made one.
+    `history` saves reading the thread again, if the caller has already done so.
     """
-    if not tainted or not thread.state.has_reasoning:
+    if not tainted or not thread.row.has_reasoning:
         return {}
     messages = thread.live_messages()
     sealed = {i: plain for i in messages if (plain := without_reasoning(i.value)) is not i.value}
-    exposed = _first_appearances(history or thread.survey(), set(tainted)) if sealed else {}
+    exposed = _first_appearances(history or thread.read_all(), set(tainted)) if sealed else {}
     # A later version of a reply, or a copy in a pending write, has the reasoning of the first.
     verdicts: dict[Any, bool] = {}
     by_number = {item.number: item for item in sealed}
@@ -38,7 +38,7 @@ def unsealed(
 
 
 def _first_appearances(history: History, tainted: set[int]) -> dict[int, bool]:
-    """For each item in order of appearance, whether a tainted one was there before it."""
+    """For each item, whether a tainted one was in its branch when the item first appeared."""
     found: dict[int, bool] = {}
     longest: dict[int, int] = {}
     # For each checkpoint, whether it, its writes or its ancestors hold a tainted item.
@@ -48,7 +48,8 @@ def _first_appearances(history: History, tainted: set[int]) -> dict[int, bool]:
         inherited = any(exposed.get(id_, False) for id_ in earlier)
         holding = [] if inherited else [ref for ref in manifest.refs() if _holds(ref, tainted)]
         if len(holding) == 1 and fmt.head_of(holding[0]) not in tainted:
-            # In the one list that brings the taint in, what comes before it is safe.
+            # In the first list that holds a tainted item, the messages before that item never saw
+            # it.
             for number in takewhile(lambda n: n not in tainted, fmt.expand(*holding[0][1])):
                 found.setdefault(number, False)
         for number in fmt.numbers_in(manifest.refs(), longest):
@@ -64,6 +65,6 @@ def _first_appearances(history: History, tainted: set[int]) -> dict[int, bool]:
 def _holds(ref: Ref, tainted: set[int]) -> bool:
     return fmt.head_of(ref) in tainted or any(
         any(map(span.__contains__, tainted)) if len(tainted) < len(span) else tainted & set(span)
-        for runs in fmt.holes_of(ref)
-        for span in fmt.spans(runs)
+        for ranges in fmt.holes_of(ref)
+        for span in fmt.spans(ranges)
     )
