@@ -68,6 +68,37 @@ def test_agreement_does_not_carry_over_to_the_opposite_question(first, second):
     assert bot_that_heard(answers, embeddings).ask(second + " now today") is None
 
 
+@pytest.mark.parametrize(
+    ("heard", "asked"),
+    [
+        ("show my payments|list my payments|show payments list", "show only my payments"),
+        ("the shop open in Paris today|the shop open today", "the Berlin shop open today"),
+        ("turn card alerts on|enable card alerts|turn card alerts", "card alerts turn disable"),
+        ("why was my card charged|why was my card not free", "why was my card not charged"),
+        (
+            "a flight from Paris to Rome|book a flight to Rome leaving from Paris",
+            "book a flight from Rome leaving to Paris",
+        ),
+        ("帮忙删除订单数据表|帮忙把订单数据表去掉", "帮忙清空订单数据表"),
+    ],
+    ids=["qualifier", "name", "opposite", "negation", "direction", "Chinese word"],
+)
+def test_agreement_does_not_cover_a_telling_difference(heard, asked):
+    questions = heard.split("|")
+    embeddings = Words(ignored=words(asked) ^ words(questions[0]))
+    assert bot_that_heard(dict.fromkeys(questions, "Done."), embeddings).ask(asked) is None
+
+
+def test_reworded_answers_with_other_numbers_are_not_one_answer():
+    replies = [
+        "Your card should come by post in 3 days.",
+        "By post, your card should come in 5 days.",
+        "In 8 days your card should come by post.",
+        "Your card should in 9 days come by post.",
+    ]
+    assert bot_that_heard(dict(zip(CARDS, replies, strict=True))).ask(NEW) is None
+
+
 def test_opposites_with_like_answers_each_get_their_own():
     questions = ["turn alerts {}", "switch alerts {}", "set my alerts {}"]
     answers = {q.format(s): f"Alerts are {s}." for s in ("on", "off") for q in questions}

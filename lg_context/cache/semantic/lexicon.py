@@ -48,9 +48,10 @@ _NUMBERS = _words(
     "hundred thousand million billion half second third fourth fifth pm "
     "零 二 两 三 四 五 六 七 八 九 十 百 千 万 亿 半"
 )
-QUALIFIERS = _words(
+_QUALIFIERS = (
     "you your his her their can should must was did will all only next today tomorrow yesterday"
 )
+QUALIFIERS = frozenset(stems(_QUALIFIERS.split()))
 _NEGATING_PREFIXES = ("un", "de", "dis", "non", "in", "im", "ir", "il", "anti")
 _OPPOSITES = """
     enable activate start resume 开 启 | off disable deactivate stop pause 关 停 禁
