@@ -79,9 +79,10 @@ def test_agreement_does_not_carry_over_to_the_opposite_question(first, second):
             "a flight from Paris to Rome|book a flight to Rome leaving from Paris",
             "book a flight from Rome leaving to Paris",
         ),
+        ("delete the old orders table|drop the old orders table", "truncate the old orders table"),
         ("帮忙删除订单数据表|帮忙把订单数据表去掉", "帮忙清空订单数据表"),
     ],
-    ids=["qualifier", "name", "opposite", "negation", "direction", "Chinese word"],
+    ids=["qualifier", "name", "opposite", "negation", "direction", "verb", "Chinese word"],
 )
 def test_agreement_does_not_cover_a_telling_difference(heard, asked):
     questions = heard.split("|")

@@ -19,10 +19,12 @@ from lg_context.cache.store.base import Store
 from lg_context.flow import Flow, blocking, call
 from lg_context.vectors import Vectors, pack, unit, unpack
 
-MAX_QUESTION = 1_000
-"""Characters. Embedding models cut longer texts short, or blur what differs between them."""
-MAX_ANSWER = 20_000
-_EMBEDDED_ANSWER = 2_000
+# These limits, in characters, are judgements.
+MAX_QUESTION = 1_000  # Embedding models cut longer texts short, or blur what differs between them.
+MAX_ANSWER = 20_000  # A lookup reads the answers of all its neighbours, so long ones would slow it.
+_EMBEDDED_ANSWER = 2_000  # Small embedding models read about 512 tokens and ignore the rest.
+_RELEARN = 4 * SAMPLE  # Once the sample is full it changes slowly, so it serves this many lookups.
+# These attributes of an `Embeddings` object tell which vectors it returns.
 _NAMES = ("model", "model_name", "model_id", "repo_id", "model_path", "deployment")
 _OPTIONS = ("dimensions", "output_dimensionality", "task_type", "encode_kwargs", "model_kwargs")
 _SERVERS = ("base_url", "openai_api_base", "azure_endpoint", "endpoint_url")
@@ -90,16 +92,16 @@ class SemanticLayer:
         return found, near.near_miss() if self._verifier and not found else None
 
     def _current_scale(self) -> Scale:
-        """Learnt anew as the cache fills: often at first, then seldom."""
+        """The scale, which is learnt again often while the cache is small, and then seldom."""
         assert self._space is not None
         if (scale := self._scale) is None or self._lookups >= self._due:
             answers = [entry.vector(1) for entry in self._store.latest(self._space.id, SAMPLE)]
-            self._due = self._lookups + (len(answers) if len(answers) < SAMPLE else 4 * SAMPLE)
+            self._due = self._lookups + (len(answers) if len(answers) < SAMPLE else _RELEARN)
             self._scale = scale = Scale(self._space.probes, answers)
         return scale
 
     def forget_scale(self) -> None:
-        """It is made from answers' vectors, some of which may have been erased."""
+        """Drop the scale after an erasure, since it was computed from the answers' vectors."""
         self._scale = None
 
     def _identify(self, dimensions: int) -> Flow[_Space]:

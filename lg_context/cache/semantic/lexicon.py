@@ -1,6 +1,6 @@
-"""Words, and what is known about some of them.
+"""How questions are split into words, and which words can change their meaning.
 
-The lists are English and Chinese. In other languages no word is taken for a filler.
+The lists are English and Chinese, apart from negations. In other languages every word counts.
 """
 
 import re
@@ -15,6 +15,7 @@ TOKEN = re.compile(
 )
 QUOTED = re.compile(r"(?<!\w)['\"`“‘]([^'\"`”’]+)['\"`”’](?!\w)")
 NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
+# These undo contractions and drop politeness, so that two ways of asking get the same words.
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in {
@@ -53,6 +54,7 @@ _QUALIFIERS = (
 )
 QUALIFIERS = frozenset(stems(_QUALIFIERS.split()))
 _NEGATING_PREFIXES = ("un", "de", "dis", "non", "in", "im", "ir", "il", "anti")
+# On each line, any word before the bar is the opposite of any word after it.
 _OPPOSITES = """
     enable activate start resume 开 启 | off disable deactivate stop pause 关 停 禁
     on | off
@@ -88,7 +90,7 @@ def tokens(text: str) -> list[str]:
 
 
 def is_number(word: str) -> bool:
-    """Also a letter that counts, as in "plan B"."""
+    """Whether it is a number, or a letter that is used like one, as in "plan B"."""
     letter = len(word) == 1 and "b" <= word <= "z" and word != "i"
     return letter or word[-1].isdigit() or word in _NUMBERS
 

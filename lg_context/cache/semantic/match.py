@@ -14,22 +14,18 @@ from lg_context.cache.semantic.scale import Scale
 from lg_context.cache.semantic.wording import Claims, Wording
 from lg_context.vectors import Vectors, unpack
 
-NEIGHBOURS = 32
+NEIGHBOURS = 32  # A judgement: enough to show rival answers, and few enough to weigh quickly.
 
-# Distances, on `Scale`'s scale.
-VERY_CLOSE = 0.05
-CLOSE = 0.15
-NEAR = 0.25
-REACH = 0.4
-
-AGREEMENT = 0.55
-"""Two answers are the same if their gists have this cosine."""
-SAME_GIST = 0.9
-"""From this cosine, other words in a template's slot are taken for synonyms."""
-LEAD = 0.42
-"""By how much the nearest question's answer must outweigh the strongest other answer."""
-SPREAD = 1.5
-NOISE = 0.2
+# These were chosen together on half of Banking77. The first four are distances between questions,
+# from 0 for equal texts to about 1 for unrelated ones.
+VERY_CLOSE = 0.05  # One neighbour is enough, if the question restates it and no rival is close.
+CLOSE = 0.15  # One neighbour is enough, if the new question has the same words.
+NEAR = 0.25  # The neighbour is worth showing to a verifier.
+REACH = 0.4  # Nothing further away is served.
+AGREEMENT = 0.55  # Two answers count as one if their gists have this cosine.
+LEAD = 0.42  # The nearest question's answer must outweigh any other answer by this much.
+SPREAD = 1.5  # A question may be this many times further from a group than its members are apart.
+RIDGE = 0.2  # This regularizes the weights, which near-copies would make unstable.
 
 
 class Neighbourhood:
@@ -72,15 +68,12 @@ class Neighbourhood:
     def _agreeing(self, likeness: Vectors) -> NDArray[np.bool_]:
         """Which neighbours got the nearest one's answer."""
         agreeing = np.zeros(len(self.entries), bool)
-        accepted: dict[Claims, int] = {}
+        accepted: set[Claims] = set()
         for at in np.flatnonzero(likeness[0] > AGREEMENT):
             claims = Claims.of(self.entries[at].answer)
-            if claims in accepted or not any(
-                claims.other_numbers(other)
-                or (likeness[at, by] < SAME_GIST and claims.refills(other))
-                for other, by in accepted.items()
-            ):
-                accepted[claims], agreeing[at] = int(at), True
+            if claims in accepted or not any(map(claims.conflicts, accepted)):
+                accepted.add(claims)
+                agreeing[at] = True
         return agreeing
 
     def _by_agreement(self, agreeing: NDArray[np.bool_], likeness: Vectors) -> Entry | None:
@@ -104,11 +97,11 @@ class Neighbourhood:
     def _lead(self, agreeing: NDArray[np.bool_], likeness: Vectors) -> float:
         """The weight of the agreeing neighbours, less that of the strongest other answer.
 
-        The weights are those of kernel ridge regression: they rebuild the question from its
-        neighbours. Near-copies share one weight, and a neighbour behind another gets little.
+        The weights come from kernel ridge regression, so near-copies of one question share a
+        single vote instead of outvoting the rest.
         """
         width = max(float(self._distances[-1]), REACH)
-        kernel = np.exp(-self._between / width) + NOISE * np.eye(len(self.entries))
+        kernel = np.exp(-self._between / width) + RIDGE * np.eye(len(self.entries))
         weights = np.linalg.solve(kernel, np.exp(-self._distances / width))
         others = (likeness[~agreeing][:, ~agreeing] > AGREEMENT) @ weights[~agreeing]
         return float(weights[agreeing].sum() - others.max(initial=0))

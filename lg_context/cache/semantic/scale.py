@@ -20,15 +20,15 @@ PROBES = [
     "Rest the ankle and keep it raised.",
     "Why did the Roman Empire split?",
 ]
-"""Unrelated sentences, embedded once for each model. Part of the stored format."""
-SAMPLE = 128
-_REPEAT = 0.15
-_BOILERPLATE = 3
-"""What about this many different answers of the sample have in common starts to count less."""
+"""These unrelated sentences are embedded once for each model, and are part of the stored format."""
+# These three are judgements, checked on Banking77.
+SAMPLE = 128  # The scale is learnt from this many of the latest answers.
+_REPEAT = 0.15  # Answers within this distance of each other count once in the sample.
+_BOILERPLATE = 3  # What about this many different answers share starts to count for less.
 
 
 class Scale:
-    """Learnt from the probes' vectors and a sample of stored answers' vectors."""
+    """The probes show how far apart unrelated texts are, and stored answers what is boilerplate."""
 
     def __init__(self, probes: Vectors, answers: Sequence[bytes] = ()) -> None:
         pairs = (probes @ probes.T)[np.triu_indices(len(probes), 1)]
@@ -39,6 +39,7 @@ class Scale:
         sample = sample[~repeats]
         self.centre = sample.mean(axis=0)
         centred = sample - self.centre
+        # The principal axes of the sample are what its answers share, so the largest are damped.
         variances, mixes = np.linalg.eigh(centred @ centred.T)
         self.axes = unit(mixes.T @ centred)
         shares = variances.clip(0) / max(variances.sum(), 1e-9)

@@ -25,12 +25,13 @@ from lg_context.cache.semantic.lexicon import (
 )
 from lg_context.search import terms
 
-_SHORT = 12
-"""Up to this many words, a word that matters still moves a question's vector."""
-_MANY = 5
-_NEW, _NEW_AMONG_FEW = 0.5, 0.34
-"""The share of a question's words that may be new to the questions that vouch for it."""
-_FRAME = 3
+# The limits in this module are judgements, checked on Banking77.
+_SHORT = 12  # In a question of more words, one word that matters barely moves the vector.
+_VERY_SHORT = 6  # In a question of so few words, a qualifier is likely to be the point.
+# Half of a question's words may be new to a large group of neighbours, and a third to a small one.
+_LARGE_GROUP, _NEW_TO_LARGE, _NEW_TO_SMALL = 5, 0.5, 0.34
+_CJK_WORD = 3  # A Chinese word spans up to this many tokens, since each character is one.
+_TEMPLATE = 3  # Two sentences share a template if this many words around their difference match.
 
 
 @dataclass(frozen=True)
@@ -89,26 +90,22 @@ class Wording:
         return [w for w in self.words if w in shared] != [w for w in other.words if w in shared]
 
     def _swaps(self, other: "Wording") -> bool:
-        """Whether it is the other question with its slots filled differently."""
-        mine, theirs = self.stems - other.stems, other.stems - self.stems
-        if not (mine and theirs):  # A word may stand for a filler: "this week", "last week".
-            return bool(
-                (mine and other.fillers - self.fillers) or (theirs and self.fillers - other.fillers)
-            )
-        one_place = len(_middles(self.words, other.words)[0]) == len(mine)
-        return one_place or len(mine) == len(theirs) or 1 in (len(mine), len(theirs))
+        """Whether each has a word or filler that the other lacks: "this week", "last week"."""
+        mine, theirs = self.stems | self.fillers, other.stems | other.fillers
+        return not (mine <= theirs or theirs <= mine)
 
     def fits_among(self, others: Sequence["Wording"]) -> bool:
         """Whether nothing sets it apart from these questions, which all got one answer.
 
-        A word or an order that one of them has was seen not to matter. An unseen one may.
+        A word that one of them uses is known not to change the answer, but a new word might.
         """
         seen = frozenset().union(*(other.stems for other in others))
         unseen = self.stems - seen
+        allowed = _NEW_TO_LARGE if len(others) >= _LARGE_GROUP else _NEW_TO_SMALL
         return not (
-            len(unseen) > len(self.stems) * (_NEW if len(others) >= _MANY else _NEW_AMONG_FEW)
+            len(unseen) > allowed * len(self.stems)
             or unseen & self.names
-            or (unseen & QUALIFIERS and len(self.words) <= _SHORT / 2)
+            or (unseen & QUALIFIERS and len(self.words) <= _VERY_SHORT)
             or opposite(unseen, seen - self.stems)
             or (unseen and self._replaces(others, unseen))
             or self._turns_around(others)
@@ -119,7 +116,7 @@ class Wording:
         return self.negations != other.negations and self.stems ^ other.stems <= NEGATIONS
 
     def _replaces(self, others: Sequence["Wording"], unseen: frozenset[str]) -> bool:
-        """Whether an unseen word takes the place of one that the others rest on."""
+        """Whether an unseen word takes the place of one that most of the others use."""
         uses = Counter(stem for other in others for stem in other.stems - self.stems)
         if len(others) in uses.values():
             return True
@@ -131,8 +128,8 @@ class Wording:
                 if needed and (before, after) in slots:
                     return True
             mine, theirs = _middles(self.words, other.words)
-            # A Chinese word is several tokens.
-            if 0 < len(mine) <= 3 >= len(theirs) > 0 and any(map(is_cjk, unseen & set(mine))):
+            one_word = theirs and max(len(mine), len(theirs)) <= _CJK_WORD
+            if one_word and any(map(is_cjk, unseen & set(mine))):
                 return True
         return False
 
@@ -142,6 +139,7 @@ class Wording:
     def _turns_around(self, others: Sequence["Wording"]) -> bool:
         """Whether two words have changed places around a third: EUR to USD, USD to EUR."""
         places = [{word: at for at, word in enumerate(other.words)} for other in others]
+        # One question with the very same words is proof enough. Otherwise it takes a third of them.
         needed = 1 if any(other.stems == self.stems for other in others) else len(others) / 3
         words = list(dict.fromkeys(self.words))
         for middle, pivot in enumerate(words):
@@ -177,13 +175,12 @@ class Claims:
         sentences = re.split(r"(?<=[.!?])\s+|(?<=[。！？\n])", text)
         return cls(frozenset(sentences), frozenset(re.findall(r"\d+(?:[.,]\d+)*", text)))
 
-    def other_numbers(self, other: "Claims") -> bool:
-        return bool(self.numbers - other.numbers and other.numbers - self.numbers)
-
-    def refills(self, other: "Claims") -> bool:
-        """Whether the two are one template, with something else in a sentence's slot."""
+    def conflicts(self, other: "Claims") -> bool:
+        """Whether the two give different numbers, or fill one template with different words."""
+        if self.numbers - other.numbers and other.numbers - self.numbers:
+            return True
         mine, theirs = self.sentences - other.sentences, other.sentences - self.sentences
         if not len(mine) == len(theirs) == 1:
             return False
         one, another = (TOKEN.findall(sentence) for sentence in (*mine, *theirs))
-        return len(one) - len(_middles(one, another)[0]) >= _FRAME
+        return len(one) - len(_middles(one, another)[0]) >= _TEMPLATE
