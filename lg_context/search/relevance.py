@@ -10,28 +10,27 @@ from lg_context.search.scores import Found, Match, Scores, best, fused
 
 Mask = NDArray[np.bool_]
 
-# Chosen on three of LoCoMo's chats: see benchmarks/recall.py.
-MEANING = 0.5  # Its weight against keywords.
-NEIGHBOURS = 0.3 * 0.6 ** np.arange(6)  # The share of a score that goes 1, 2, ... passages away.
-CUTOFF = (0.28, 0.1)  # Of the best score: with no confidence, and with all.
-# From where the best passage begins to be worth quoting, to where it surely is.
-COVERAGE, NEARNESS = (0.18, 0.35), (0.35, 0.45)
-UNCONFIRMED = 0.5  # What shared words are worth by themselves, where there is a vector too.
-# Likewise its score over that of the best reply or result in the prompt. Most turns only carry
-# on from the last, so one that seeks nothing needs a clear lead.
-LEAD_IF_SOUGHT, LEAD = (0.65, 1.3), (1.5, 2.5)
-# Chosen on half of MetaTool: see benchmarks/tools.py.
-TOOLS_MEANING = 0.75
-NAME = 0.6  # The weight of a tool's name against its description.
+# These were chosen on three of LoCoMo's chats, to quote much evidence and little else.
+MEANING = 0.5  # Embeddings have this share of a passage's score, and keywords the rest.
+NEIGHBOURS = 0.3 * 0.6 ** np.arange(6)  # A passage lends these shares to those 1, 2, ... away.
+CUTOFF_UNSURE, CUTOFF_SURE = 0.28, 0.1  # A passage needs this share of the best score to be quoted.
+UNCONFIRMED = 0.5  # Shared words alone are weaker evidence when embeddings could have agreed.
+# Confidence rises from 0 to 1 over each of the following ranges.
+COVERAGE = (0.18, 0.35)  # A passage holds this share of the query's terms.
+NEARNESS = (0.35, 0.45)  # A passage has this cosine with the query.
+LEAD_IF_SOUGHT = (0.65, 1.3)  # A passage scores this many times the best that the prompt holds.
+LEAD = (1.5, 2.5)  # A request that seeks nothing mostly carries on, so it needs a clearer lead.
+
+TOOLS_MEANING = 0.75  # On MetaTool, this share for embeddings finds more tools than a half does.
 
 
 class Quotable(NamedTuple):
     rows: list[int]
-    """Passages, best first."""
+    """The positions of the passages, best first."""
     confidence: float
-    """From 0 to 1, how sure they are to help."""
+    """How likely they are to help, from 0 to 1."""
     size: int
-    """Bytes in all that the prompt lacks."""
+    """The bytes in all the passages that have left the prompt."""
 
 
 def worth_quoting(
@@ -39,38 +38,38 @@ def worth_quoting(
 ) -> Quotable:
     """The best passages outside the texts that the prompt holds `whole`.
 
-    They help less if `rivals`, some of those texts, match as well. A second query is the previous
-    turn, which counts for less.
+    Confidence is lower if `rivals`, which are among those texts, match the request as well.
+    A second query is the previous turn, which has no rivals because the prompt always matches it.
     """
-    among, shown = (
-        ~np.isin(found.corpus.owners, list(whole)),
-        np.isin(found.corpus.owners, list(rivals)),
-    )
+    among = ~np.isin(found.corpus.owners, list(whole))
+    shown = np.isin(found.corpus.owners, list(rivals))
     scores, confidence = np.zeros(len(among)), 0.0
-    for match, weight in zip(found.matches, (1.0, 0.8), strict=False):
-        if sure := _confidence(match, among, shown & (weight == 1), sought):
+    for match in found.matches:
+        if sure := _confidence(match, among, shown & (match is found.matches[0]), sought):
             own = fused(match.keywords * among, match.meaning * among, MEANING)
-            scores, confidence = np.maximum(scores, weight * own), max(confidence, weight * sure)
+            scores, confidence = np.maximum(scores, own), max(confidence, sure)
     if not confidence:
         return Quotable([], 0, 0)
-    # An answer often shares no word with the question, but its neighbours do.
+    # An answer often shares no word with the question, but its neighbours do. Squaring keeps
+    # many weak matches from adding up to a strong one.
     kernel = np.concatenate([NEIGHBOURS[::-1], [1], NEIGHBOURS])
     spread: Scores = np.convolve(scores**2, kernel)[len(NEIGHBOURS) : -len(NEIGHBOURS)] * among
-    rows = best(spread, float(np.interp(confidence, (0, 1), CUTOFF) * spread.max()))
-    sizes = found.corpus.sizes
-    return Quotable(rows, confidence, int(sizes @ among))
+    cutoff = np.interp(confidence, (0, 1), (CUTOFF_UNSURE, CUTOFF_SURE))
+    rows = best(spread, float(cutoff * spread.max()))
+    return Quotable(rows, confidence, int(found.corpus.sizes @ among))
 
 
 def _confidence(match: Match, among: Mask, shown: Mask, sought: bool) -> float:
     coverage = match.coverage * np.where(np.isnan(match.nearness), 1, UNCONFIRMED)
-    bears = max(_sure(coverage[among], COVERAGE), _sure(match.nearness[among], NEARNESS))
+    relevant = max(_ramp(coverage[among], COVERAGE), _ramp(match.nearness[among], NEARNESS))
     scores = fused(match.keywords, match.meaning, MEANING)
     leads = scores[among] / scores[shown].max(initial=1e-6)
-    return bears * _sure(leads, LEAD_IF_SOUGHT if sought else LEAD)
+    return relevant * _ramp(leads, LEAD_IF_SOUGHT if sought else LEAD)
 
 
-def _sure(scores: Scores, scale: tuple[float, float]) -> float:
-    return float(np.interp(np.fmax.reduce(scores, initial=0), scale, (0.25, 1), left=0))
+def _ramp(scores: Scores, bounds: tuple[float, float]) -> float:
+    """Where the best score lies between the bounds, from 0 to 1."""
+    return float(np.interp(np.fmax.reduce(scores, initial=0), bounds, (0, 1)))
 
 
 def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
@@ -79,6 +78,6 @@ def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
     def by_tool(scores: Scores, absent: float) -> Scores:
         texts: Scores = np.full(2 * count, absent)
         np.fmax.at(texts, found.corpus.owners, scores)
-        return texts.reshape(count, 2) @ np.array([NAME, 1], np.float64)
+        return texts[::2] + texts[1::2]
 
     return best(fused(by_tool(match.keywords, 0.0), by_tool(match.meaning, np.nan), TOOLS_MEANING))

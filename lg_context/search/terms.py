@@ -5,15 +5,15 @@ import unicodedata
 
 from Stemmer import Stemmer  # type: ignore[import-not-found]
 
-# Scripts that put no space between words: Thai, Lao, Myanmar, Khmer, kana, Han; and Hangul,
-# whose words carry their particles.
+# Thai, Lao, Myanmar, Khmer, kana and Han put no space between words, and Hangul joins particles
+# to its words, so these scripts are matched by characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the vowels of Indic scripts.
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[\w{_MARKS}]+")
 _JOINT = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
-# Words that say nothing of a subject.
+# These words say nothing about a subject, so search ignores them.
 _COURTESY = """
     ah ahead alright awesome bye cheers continue cool fine good goodbye got great ha haha hello hey
     hi hmm lol nice no nope oh ok okay perfect please proceed right sounds sure thank thanks thx
@@ -44,11 +44,14 @@ _THE_PAST = re.compile(
     r"|discussed)\b|之前|以前|前面|刚才|上次|记得|说过|提到|提过|来着|告诉过",
     re.I,
 )
-SHORT = 200  # Characters. A longer request stands by itself.
+# These limits on what a request needs to be understood alone are judgements.
+SHORT = 200  # A request of more characters is always enough.
+SUBJECTS = 1.5  # A shorter one needs this many words that name a subject.
+SUBJECTS_IF_POINTING = 3.5  # It needs more if it has a word like "it", or opens like a reply.
 
 
 def words(name: str) -> str:
-    """`getUser_id` as `get User id`."""
+    """Split an identifier into words: `getUser_id` becomes `get User id`."""
     return _JOINT.sub(" ", name)
 
 
@@ -91,9 +94,10 @@ def leans_back(text: str) -> bool:
     """Whether the text says too little to be understood without the turn before it."""
     if len(text) > SHORT:
         return False
-    # A word of two characters gives three terms.
+    # A Chinese word of two characters gives three terms, so each counts for a third.
     subjects = sum(1 / 3 if _RUN.match(term) else 1 for term in set(terms(text)))
-    return subjects < (3.5 if _POINTS_BACK.search(text) or _COURTEOUS.match(text) else 1.5)
+    points = _POINTS_BACK.search(text) or _COURTEOUS.match(text)
+    return subjects < (SUBJECTS_IF_POINTING if points else SUBJECTS)
 
 
 def seeks(text: str) -> bool:
