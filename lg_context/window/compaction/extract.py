@@ -1,13 +1,20 @@
 """A summary with no model: the sentences that say most, word for word and in order."""
 
-import heapq
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-SENTENCE = 320  # Characters kept of one sentence.
-RESULT = 400  # Characters read of one tool result. The ledger keeps what is exact in the rest.
+# These limits are judgements.
+SENTENCE = 320  # A sentence is cut to this many characters, so that none can fill the summary.
+RESULT = 400  # Only so many characters of a tool result are read; the ledger covers the rest.
+CANDIDATES = 400  # At most this many sentences are counted, since counting can be slow.
+FULL = 0.85  # Once the summary is this full, the first sentence that does not fit ends it.
+FRAGMENT = 6  # A sentence with this many terms scores half as much as a very long one.
+
+# The sizes of these weights are judgements. A line with no speaker comes from a model's summary.
+SPEAKERS = {"": 3.0, "User": 2.0, "Tool": 0.35}
+# Without any one of these, fewer of the facts that a benchmark plants reach the summary.
+DECISION, EXACT, PERSONAL, QUESTION = 1.6, 1.4, 1.4, 0.6
 
 _SPEAKER = re.compile(r"((?:User|Assistant|Tool|System|Other)(?: \([^)\n]*\))?): ")
 _BREAK = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？；])|\n+")
@@ -20,7 +27,6 @@ _DECISION = re.compile(
 )
 _PERSONAL = re.compile(r"\b(?:my|our|I am|I'm|I have|I live|I work|we)\b|我", re.I)
 _EXACT = re.compile(r"\d|(?<=[a-z,] )[A-Z][a-z]")
-_WEIGHT = {"User": 2.0, "Tool": 0.35}
 
 
 def extract(passages: Iterable[tuple[str, str]], tokens: int, count: Callable[[str], int]) -> str:
@@ -31,56 +37,32 @@ def extract(passages: Iterable[tuple[str, str]], tokens: int, count: Callable[[s
         for sentence in _BREAK.split(text[:RESULT] if speaker.startswith("Tool") else text)
         if sentence.strip()
     )
-    sentences, ranked, chosen, spent = list(said), _ranked(said), [], 0
-    for index in ranked:
-        speaker, sentence = sentences[index]
+    ranked = sorted(said, key=lambda line: _score(line, said[line]), reverse=True)
+    chosen, spent = set(), 0
+    for speaker, sentence in ranked[:CANDIDATES]:
         size = count(f"{speaker}: {sentence}\n")
         if spent + size <= tokens:
-            chosen.append(index)
+            chosen.add((speaker, sentence))
             spent += size
-        elif spent > 0.85 * tokens:
+        elif spent > FULL * tokens:
             break
-    return "\n".join(": ".join(filter(None, sentences[index])) for index in sorted(chosen))
+    return "\n".join(": ".join(filter(None, line)) for line in said if line in chosen)
 
 
 def passages_of(summary: str) -> list[tuple[str, str]]:
-    """A summary as passages again, to be folded."""
+    """Split a summary back into passages, so that it can be summarized with newer messages."""
     lines = ((_SPEAKER.match(line), line) for line in summary.splitlines())
     return [(said[1], line[said.end() :]) if said else ("", line) for said, line in lines]
 
 
-def _ranked(sentences: Counter[tuple[str, str]], most: int = 400) -> Iterable[int]:
-    """Best first: rare terms that no earlier choice covers, for the sentence's length."""
-    terms = [set(_TERM.findall(sentence.lower())) for _, sentence in sentences]
-    frequency = Counter(term for found in terms for term in found)
-    rarity = {term: math.log(1 + len(terms) / times) for term, times in frequency.items()}
-    weights = [_weight(*sentence, times) for sentence, times in sentences.items()]
-
-    def cost(index: int) -> float:
-        new = math.fsum(rarity.get(term, 0) for term in terms[index])
-        return -weights[index] * new / (len(terms[index]) + 6)
-
-    heap = [(cost(index), index) for index in range(len(sentences))]
-    heapq.heapify(heap)
-    while heap and most:
-        known, index = heapq.heappop(heap)
-        if (now := cost(index)) > known:
-            heapq.heappush(heap, (now, index))
-            continue
-        most -= 1
-        yield index
-        for term in terms[index]:
-            rarity.pop(term, None)
-
-
-def _weight(speaker: str, sentence: str, times: int) -> float:
-    # Lines with no speaker are a model's summary, which is dense already.
-    weight = _WEIGHT.get(speaker.partition(" ")[0], 1.0) if speaker else 3.0
-    if sentence.startswith("[called "):
-        weight = 0.6
+def _score(line: tuple[str, str], times: int) -> float:
+    speaker, sentence = line
+    terms = len(set(_TERM.findall(sentence.lower())))
+    score = SPEAKERS.get(speaker.partition(" ")[0], 1.0) * terms / (terms + FRAGMENT)
     if not speaker.startswith("User"):  # What a model or a tool keeps repeating is boilerplate.
-        weight /= times
-    weight *= 1.6 if _DECISION.search(sentence) else 1
-    weight *= 1.4 if _EXACT.search(sentence) else 1
-    weight *= 1.4 if speaker.startswith("User") and _PERSONAL.search(sentence) else 1
-    return weight * (0.6 if sentence.endswith(("?", "？")) else 1)
+        score /= times
+    elif _PERSONAL.search(sentence):
+        score *= PERSONAL
+    score *= DECISION if _DECISION.search(sentence) else 1
+    score *= EXACT if _EXACT.search(sentence) else 1
+    return score * (QUESTION if sentence.endswith(("?", "？")) else 1)
