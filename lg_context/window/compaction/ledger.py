@@ -12,18 +12,26 @@ from lg_context.messages.content import body
 from lg_context.messages.fields import role
 from lg_context.provenance import Derived, derive
 from lg_context.window.placeholders import clip
+from lg_context.window.tokens.tokenizer import estimate
 from lg_context.window.window import Window
 
-LONGEST = 200
-SCANNED = 100_000  # Characters of one message: its head and its tail.
-
 USERS, OTHERS = "User:", "Other:"
-USERS_SHARE = 0.4
-"""What the user gave is asked for again at any age, so it ranks first, up to this share."""
-WEIGHT = {"human": 1.0, "call": 1.0, "ai": 0.5, "tool": 0.35}
-HALF_LIFE = 40  # Messages.
-FEW = 6  # Identifiers in one message, past which each counts for less.
-CARRIED = 0.1  # The score of the old ledger's first entry, falling to a fifth for its last.
+
+# These limits are judgements.
+LONGEST = 200  # A word of more characters is more likely to be encoded data than a name.
+SCANNED = 100_000  # Only so many characters of a message are read, from its start and its end.
+CANDIDATES = 8  # Reading stops at this many identifiers for each token that the ledger may take.
+USERS_SHARE = 0.4  # What the user gave can be needed at any age, so it has this share first.
+# The ledger is billed on every call, so by default it grows far slower than the budget.
+BASE_TOKENS, GROWTH = 650, 1 / 80
+DEFAULT_CAP, CAP = 1 / 8, 1 / 4  # These shares leave most of a small budget to history.
+
+# Without any one of these, recorded coding runs lose more identifiers.
+WEIGHT = {"human": 1.0, "call": 1.0, "tool": 0.35}  # What a tool printed is seldom needed again.
+PROSE = 0.5  # Any other text, such as the model's own, has this weight.
+HALF_LIFE = 40  # A mention counts for half as much after this many messages.
+FEW = 6  # In a message with more identifiers than this, such as a listing, each counts for less.
+CARRIED_FIRST, CARRIED_LAST = 0.1, 0.02  # The old ledger's entries score in their old order.
 
 _WORD = re.compile(r"https?://[!#-&*-;=?-Z_a-z~]+|[\w#/~.][\w./@:+-]{2,}", re.A)
 _SHAPE = re.compile(
@@ -49,9 +57,10 @@ def identifiers(text: str) -> list[str]:
 
 
 def allowance(window: Window, tokens: int | None) -> int:
+    """How large the ledger may grow, given the user's setting if there is one."""
     if tokens is not None:
-        return min(tokens, window.space // 4)
-    return min(window.space // 8, 650 + window.space // 80)
+        return min(tokens, int(CAP * window.space))
+    return int(min(DEFAULT_CAP * window.space, BASE_TOKENS + GROWTH * window.space))
 
 
 def updated(
@@ -66,28 +75,27 @@ def updated(
     sources = dict.fromkeys(old["sources"] if old else ())
     for age, message in enumerate(reversed(leaving)):
         for kind, text in _texts(message):
-            if len(users if kind == "human" else scores) > 8 * tokens:
+            if len(users if kind == "human" else scores) > CANDIDATES * tokens:
                 continue
             if found := identifiers(text):
                 sources[str(message.id)] = None
                 users += found if kind == "human" else ()
-                _score(scores, found, WEIGHT.get(kind, 0.5) * 0.5 ** (age / HALF_LIFE))
+                _score(scores, found, WEIGHT.get(kind, PROSE) * 0.5 ** (age / HALF_LIFE))
     for line in (old["text"] or "").splitlines() if old else ():
         heading, *entries = line.split() or [""]
         users += entries if heading == USERS else ()
         for rank, entry in enumerate(entries):
-            scores[entry] += CARRIED * (1 - 0.8 * rank / len(entries))
+            scores[entry] += CARRIED_FIRST - (CARRIED_FIRST - CARRIED_LAST) * rank / len(entries)
     visible = "\n".join(text for message in staying for _, text in _texts(message))
     text = _choose(window, users, scores, set(identifiers(visible)), tokens)
     return derive(text, sources) if text else None
 
 
 def _score(scores: dict[str, float], found: list[str], weight: float) -> None:
-    weight *= min(1, (FEW / len(found)) ** 0.5)  # One of hundreds in a listing is rarely wanted.
+    weight *= min(1, (FEW / len(found)) ** 0.5)
     for entry in found:
-        if not _SMALL_NUMBER.fullmatch(entry):  # Mostly line numbers and counts.
-            is_file = "/" in entry and "." in entry[-5:]
-            scores[entry] += weight * (2 if is_file else 1) / len(entry) ** 0.5
+        if not _SMALL_NUMBER.fullmatch(entry):  # These are mostly line numbers and counts.
+            scores[entry] += weight / len(entry) ** 0.5  # A long entry takes more of the ledger.
 
 
 def _texts(message: BaseMessage) -> Iterator[tuple[str, str]]:
@@ -111,7 +119,7 @@ def _choose(
 
     def size(entry: str) -> int:
         # The user's counter may be a remote call, too slow for hundreds of words.
-        return len(entry) // 3 + 1 if counter.may_block else counter.remembered(" " + entry)
+        return (estimate if counter.may_block else counter.remembered)(" " + entry)
 
     lines, listed, spent = [], "", 0
     others = sorted(scores, key=scores.__getitem__, reverse=True)
@@ -120,6 +128,7 @@ def _choose(
         for entry in entries:
             if entry in visible or _within(entry, listed):
                 continue
+            # A path takes the place of the names that it contains, since it shows them too.
             parts = [part for part in chosen if part in entry and _within(part, entry)]
             needed = size(entry) - sum(map(size, parts))
             if spent + needed > share * tokens:
@@ -133,7 +142,7 @@ def _choose(
 
 
 def _within(entry: str, text: str) -> bool:
-    """Whether `entry` can be read in `text`, as a name or as whole parts of one."""
+    """Whether `text` lists `entry`, alone or as whole parts of a path or a dotted name."""
     at = text.find(entry)
     while at >= 0:
         if not (text[at - 1 : at] + text[at + len(entry) :][:1]).strip(" ./"):
