@@ -1,7 +1,4 @@
-"""When to compact, and which steps then leave the prompt.
-
-The figures come from the sweep in benchmarks/window.py.
-"""
+"""When to compact, and which steps then leave the prompt."""
 
 from bisect import bisect_right
 
@@ -10,16 +7,24 @@ from lg_context.window.options import Size, in_tokens
 from lg_context.window.steps import Step, total
 from lg_context.window.window import Window
 
-EARLIEST: Size = ("fraction", 0.35)
-LEAST_BATCH = 2500
-FOR_RECALL = 0.4
-REWRITE = 11.5  # Writing a token to a provider's cache costs this many reads of it more.
-LAST_REPLIES = 3
-LAST_TALK = 0.1  # The share of the budget that recent conversation keeps.
-MOST_KEPT = 0.5  # Of the room.
+REWRITE = 11.5  # Caching a token anew costs 1.25 and reading it 0.1, so (1.25 - 0.1) / 0.1 reads.
+LEAST_BATCH = 2500  # On recorded support runs, compacting fewer tokens at once raises the bill.
+LEAST_FREED = 1 / 3  # So does a summary that replaces less than this share of history.
+# A kept step is cached anew, so dropping a large one lowers the bill of recorded coding runs.
+LARGE_TOKENS, LARGE_SHARE = 1000, 1 / 8
+
+# The rest are judgements.
+EARLIEST: Size = ("fraction", 0.35)  # A prompt that is this far from full is left word for word.
+LAST_REPLIES = 3  # The model keeps this many of its own steps, to know what it has just done.
+LAST_TALK = 0.1  # Recent turns without tools keep this share of the budget, for follow-ups.
+MOST_KEPT = 0.5  # What stays takes at most this share of the room, so that history can grow again.
+SUMMARY_OF_STEPS, SUMMARY_OF_SPACE = 1 / 4, 1 / 8  # A new summary is expected to take the lesser.
+FOR_RECALL = 0.4  # History leaves this share of the room to recall, once most of it has left.
+MOSTLY_LEFT = 4  # That is when this many messages have left for each step that remains.
 
 
 def over(window: Window) -> bool:
+    """Whether the prompt is over its limit even without recalled text."""
     return window.tokens - window.parts["recall"] > window.limit
 
 
@@ -32,30 +37,22 @@ def triggered(window: Window, trigger: list[list[Size]] | None) -> bool:
     if not (early or window.plan.get("recalled")):
         return False
     history = total(window.movable) + window.parts["summary"]
-    if history > window.room - _for_recall(window):
+    recalling = window.plan.get("recalled") and window.tail > MOSTLY_LEFT * len(window.history)
+    if history > window.room * (1 - FOR_RECALL if recalling else 1):
         return True
     return history >= LEAST_BATCH and early and _pays(window)
-
-
-def _for_recall(window: Window) -> float:
-    """The room that history leaves to recall: much once most has left, and else what it used."""
-    if not (recalled := window.plan.get("recalled")):
-        return 0
-    if window.tail > 4 * len(window.history):
-        return FOR_RECALL * window.room
-    return min(350, window.room / 4) if recalled["spans"] else 0
 
 
 def _pays(window: Window) -> bool:
     """Whether reading the old steps again has by now cost what compacting them away would.
 
-    That is the cheapest rhythm for a cost that recurs against one that is paid at once.
+    Compacting sooner rewrites the provider's cache too often, and later pays for too many reads.
     """
     steps = _beyond_default(window)
     replies = [step.start for step in window.history if role(step.shown[0]) == "ai"]
     read = sum(s.tokens * (len(replies) - bisect_right(replies, s.start)) for s in steps)
-    memory = max(window.parts["summary"], min(total(steps) // 4, window.space // 8))
-    rewritten = total(window.movable) - total(steps) + memory
+    expected = min(SUMMARY_OF_STEPS * total(steps), SUMMARY_OF_SPACE * window.space)
+    rewritten = total(window.movable) - total(steps) + max(window.parts["summary"], expected)
     return total(steps) >= LEAST_BATCH and read >= REWRITE * rewritten
 
 
@@ -65,18 +62,18 @@ def to_summarize(window: Window, trigger: list[list[Size]] | None, keep: Size | 
         return []
     most = MOST_KEPT * window.room
     steps = beyond(window, keep, most) if keep else _beyond_default(window)
-    return steps if 3 * total(steps) >= total(window.movable) or over(window) else []
+    return steps if total(steps) >= LEAST_FREED * total(window.movable) or over(window) else []
 
 
 def _beyond_default(window: Window) -> list[Step]:
-    """The model's last few steps stay, so that it knows what it has just done, and recent talk."""
+    """The oldest steps, sparing the model's last few and the recent turns without tools."""
     steps, most = window.movable, MOST_KEPT * window.room
     kept = tokens = replies = 0
     for step in reversed(steps):
         tokens += step.tokens
         talk = len(step.shown) == 1 and tokens <= LAST_TALK * window.limit
-        # The oldest of the last few goes if it is large: all that stays is billed afresh.
-        last_few = replies < LAST_REPLIES - (tokens > max(1000, most / 4))
+        large = tokens > max(LARGE_TOKENS, LARGE_SHARE * window.room)
+        last_few = replies < (LAST_REPLIES - 1 if large else LAST_REPLIES)
         wanted = tokens <= most and (last_few or talk)
         if not wanted and step is not window.history[-1]:
             break
@@ -93,7 +90,7 @@ def beyond(window: Window, keep: Size, most: float) -> list[Step]:
     for step in reversed(steps):
         tokens += step.tokens
         messages += len(step.shown)
-        request = step.start < window.request  # Once it is among the latest, it counts.
+        request = step.start < window.request  # Keeping this step keeps the later request too.
         wanted = tokens <= most and not (by_messages and messages + request > keep[1])
         if not wanted and step is not window.history[-1]:
             break
