@@ -9,18 +9,18 @@ from lg_context.window.window import Window
 
 
 def last_clearable(window: Window, keep: int) -> str | None:
-    """The end of the last step with results that are read, and older than the latest `keep`."""
-    spoke = max((s.start for s in window.history if role(s.shown[0]) == "ai"), default=-1)
+    """The id of the last result that the model has read and that is not among the latest `keep`."""
+    last_reply = max((s.start for s in window.history if role(s.shown[0]) == "ai"), default=-1)
     for step in reversed(window.movable):
         if results := sum(message.type == "tool" for message in step.shown):
-            if keep <= 0 and step.start < spoke:
+            if keep <= 0 and step.start < last_reply:
                 return window.messages[step.end - 1].id
             keep -= results
     return None
 
 
 def with_rule(window: Window, rule: Clearing) -> Window:
-    """With the rule in place of its own earlier reach."""
+    """Add the rule to the plan, replacing an earlier one that differs only in how far it goes."""
     rules = window.plan.get("cleared", ())
     others = [other for other in rules if {**other, "through": rule["through"]} != rule]
     return window.edit(cleared=[*others, rule])

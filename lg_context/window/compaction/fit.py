@@ -1,4 +1,4 @@
-"""The backstop: whatever it takes to bring a prompt within its limit, least loss first."""
+"""The last resort that brings a prompt within its limit, giving up the least useful parts first."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,9 +13,16 @@ from lg_context.window.placeholders import clip
 from lg_context.window.steps import Step
 from lg_context.window.window import Window
 
-REFILL = 0.6
-"""How much of its room history keeps. Trimming deep and rarely spares the provider's cache."""
-SLACK = 24  # Tokens for the fillers that a cut may need.
+# These are all judgements.
+REFILL = 0.6  # History keeps this share of its room, as rare, deep cuts spare the provider's cache.
+OVERSIZED = 1 / 4  # A result that takes more of the budget is shortened before history is dropped.
+FILLER_TOKENS = 24  # A cut may need filler messages to keep the prompt valid.
+MARK_TOKENS = 16  # A shortened result may also carry a hint on how to read the rest.
+LONG_TOKEN = 8  # Text seldom averages more characters than this to a token.
+UNDERSHOOT = 0.97  # Each try at shortening aims a little low, so that few tries are needed.
+TRIES = 4  # Marks, and the user's own counter, can leave shortened results still too long.
+CALL_CHARACTERS = 80  # This much of a message is left to show what it was about.
+LEAST_SUMMARY = 120  # A summary of fewer characters says too little to be worth sending.
 
 
 def fit(window: Window, keep: Size | None = None) -> Window:
@@ -39,7 +46,7 @@ def fit(window: Window, keep: Size | None = None) -> Window:
             return window
     if window.tokens > window.budget.limit:
         raise _too_large(window, window.tokens)
-    return window  # Over only by a correction, which is a guess: the provider will judge.
+    return window  # It fits by our count, if not by the safety margin, so let the provider judge.
 
 
 def check_possible(window: Window) -> None:
@@ -63,7 +70,7 @@ def _too_large(window: Window, needed: int) -> BudgetError:
 
 
 def drop_history(window: Window, keep: Size | None) -> Window:
-    free = window.room - window.parts["summary"] - window.parts["recall"] - SLACK
+    free = window.room - window.parts["summary"] - window.parts["recall"] - FILLER_TOKENS
     steps = cuts.beyond(window, keep or ("fraction", 1.0), free * (1 if keep else REFILL))
     steps = cuts.from_a_turn(window, steps)
     if not steps:
@@ -80,20 +87,19 @@ def _results(steps: list[Step]) -> Iterator[BaseMessage]:
 
 
 def oversized(window: Window) -> list[BaseMessage]:
-    """Results whose text takes more than a quarter of the budget."""
-    quarter = window.budget.limit // 4
-    large = [step for step in window.movable if step.tokens > quarter]
-    return [m for m in _results(large) if window.budget.counter.remembered(body(m)) > quarter]
+    most = int(OVERSIZED * window.budget.limit)
+    large = [step for step in window.movable if step.tokens > most]
+    return [m for m in _results(large) if window.budget.counter.remembered(body(m)) > most]
 
 
 def shorten_oversized(window: Window) -> Window:
-    return _shorten(window, oversized(window), window.budget.limit // 4)
+    return _shorten(window, oversized(window), int(OVERSIZED * window.budget.limit))
 
 
 def _shorten_results(window: Window, least: int) -> Window:
-    """Share what is left among the results, down to `least` tokens in all."""
+    """Cut the longest results to one size that fits, but leave `least` tokens in all."""
     count = window.budget.counter.remembered
-    for _ in range(4):  # The marks, and the user's own counter, can make a first try fall short.
+    for _ in range(TRIES):
         sized = sorted(((count(body(m)), m) for m in _results(window.movable)), key=lambda p: p[0])
         left = max(least, sum(size for size, _ in sized) - (window.tokens - window.limit))
         while sized and sized[0][0] * len(sized) <= left:
@@ -113,9 +119,9 @@ def _shorten(window: Window, results: list[BaseMessage], tokens: int) -> Window:
         if (original := window.lookup(str(result.id))) is None:
             continue
         text = body(quotes.expanded(original, window.lookup))
-        length = min(len(text), lengths.get(str(result.id), len(text)), 8 * tokens)
-        while length and (size := count(clip(text, length)) + 16) > tokens:
-            length = int(length * 0.97 * tokens / size)
+        length = min(len(text), lengths.get(str(result.id), len(text)), LONG_TOKEN * tokens)
+        while length and (size := count(clip(text, length)) + MARK_TOKENS) > tokens:
+            length = int(length * UNDERSHOOT * tokens / size)
         lengths[str(result.id)] = length
     unseen = {message.id for message in window.history[-1].shown}
     change = window.edit_unseen if all(result.id in unseen for result in results) else window.edit
@@ -124,14 +130,14 @@ def _shorten(window: Window, results: list[BaseMessage], tokens: int) -> Window:
 
 def _shorten_calls(window: Window) -> Window:
     speakers = [m for step in window.movable for m in step.shown if m.id and m.type != "tool"]
-    lengths = {str(message.id): 80 for message in speakers}
+    lengths = {str(message.id): CALL_CHARACTERS for message in speakers}
     return window.edit(shortened={**window.plan.get("shortened", {}), **lengths})
 
 
 def _squeeze_summary(window: Window) -> Window:
     while window.memory and (over := window.tokens - window.limit) > 0:
-        characters = int(len(window.memory) * (0.97 - over / window.parts["summary"]))
-        window = window.edit(squeezed=[window.request_id, characters if characters > 120 else 0])
+        length = int(len(window.memory) * (UNDERSHOOT - over / window.parts["summary"]))
+        window = window.edit(squeezed=[window.request_id, length if length > LEAST_SUMMARY else 0])
     return window
 
 
