@@ -17,7 +17,6 @@ from langgraph.types import Checkpointer
 from lg_context.cache import ResponseCache
 from lg_context.flow import Flow
 from lg_context.models import Model, load_model, setting
-from lg_context.nodes.base import Node
 from lg_context.nodes.cache import CacheLookup, CacheStore
 from lg_context.nodes.editor import Editor, WindowNode
 from lg_context.nodes.model import CallModel
@@ -106,12 +105,16 @@ def _wire(
     if runner:
         direct = {name for name, tool in runner.tools_by_name.items() if tool.return_direct}
         builder.add_node("tools", runner)
-        builder.add_conditional_edges("model", AfterModel(last), ["tools", last])
+        builder.add_conditional_edges("model", partial(_after_model, last), ["tools", last])
         enter("tools", editors, partial(_returns_directly, direct) if direct else None)
     else:
         builder.add_edge("model", last)
     if lookup:
         builder.add_node(last, CacheStore(lookup)).add_edge(last, END)
+
+
+def _after_model(last: str, state: Mapping[str, Any]) -> str:
+    return "tools" if getattr(state["messages"][-1], "tool_calls", None) else last
 
 
 def _returns_directly(tools: set[str], state: Mapping[str, Any]) -> bool:
@@ -137,16 +140,3 @@ class Entry(WindowNode):
         window = self.read(state)
         due = next((editor.name for editor in self.editors if editor.due(window)), "model")
         return due if due in self.targets else self.targets[0]
-
-
-class AfterModel(Node):
-    """As a plain function, this edge would cost an async run a hop to another thread."""
-
-    name = "next"
-
-    def __init__(self, last: str) -> None:
-        self.last = last
-
-    def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Any]:
-        yield from ()
-        return "tools" if getattr(state["messages"][-1], "tool_calls", None) else self.last

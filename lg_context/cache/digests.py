@@ -22,8 +22,7 @@ def _plain(value: Any) -> Any:
         return value.model_json_schema()
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    # A repr may hold a memory address, which only costs a miss. Ignoring the value could cost a
-    # wrong hit.
+    # A memory address in a repr only costs a miss, while ignoring the value risks a wrong hit.
     return repr(value)
 
 

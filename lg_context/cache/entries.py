@@ -88,8 +88,7 @@ class Entry:
         return content if isinstance(content, str) else str(AIMessage(content).text)
 
     def holds(self, text: str) -> bool:
-        """A match inside a longer word counts too, since an entry dropped needlessly is only a
-        miss."""
+        """A match inside a longer word counts too, since dropping an entry only costs a miss."""
         found = map(Matcher([text]).find, [self.answer, *strings(self.fields, keys=False)])
         return any(spans or inside for spans, inside in found)
 

@@ -31,8 +31,7 @@ class History:
         self.hash.update(encode([stable_content(message), self.envelope(message)]))
 
     def envelope(self, message: BaseMessage) -> list[Any]:
-        """A message's part in the key besides its content. Calls are numbered, as their ids are
-        random."""
+        """What the key takes from a message besides its content. Random call ids become numbers."""
         kind = getattr(message, "role", message.type)
         details: list[Any] = []
         if isinstance(message, AIMessage):

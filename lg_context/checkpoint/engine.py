@@ -161,9 +161,8 @@ class Engine:
         config = {**config, "configurable": config["configurable"] | under.config["configurable"]}
         run, updated = self.runs.of(config), checkpoint.get("updated_channels") or ()
         is_minor = bool(run and not under.ns and run.note_step(metadata, is_bookkeeping(updated)))
-        is_minor &= any(
-            name.startswith(TRIGGERS) for name in updated
-        )  # A run's end is never minor.
+        # A run's last checkpoint triggers no node, and must reach the disk before the run returns.
+        is_minor &= any(name.startswith(TRIGGERS) for name in updated)
         with self.putting(under, run, is_minor=is_minor) as put:
             thread = put.thread
             if self.stays_stock(thread) and not migration.put_may_erase(
@@ -181,8 +180,7 @@ class Engine:
                     thread.manifest(under.ns, under.id)
                 with self.converted(thread, by_run=True):
                     put.put(config, checkpoint, metadata, no_node_ran=is_minor)
-                    # A fork prunes nothing, since `purge --server` makes one only to delete it
-                    # again.
+                    # A fork prunes nothing, since `purge --server` makes one just to delete it.
                     if options.keep_last and not under.ns and metadata.get("source") != "fork":
                         retention.prune(thread, options.keep_last, thorough=False)
         return under._replace(id=checkpoint["id"]).config

@@ -27,8 +27,7 @@ class Item:
     key: str | None
     """The id of a message or a derived record, empty if it has none, or a link's lookup key."""
     shape: dict[str, Any] | None = None
-    """What is left of an erased item, such as its role. A link keeps its data here, and has no
-    body."""
+    """What is left of an erased item, such as its role. A link has no body and keeps data here."""
     body: bytes | None = None
     value: Any = None
     """The decoded body. It is never handed out, so nothing outside can change it."""

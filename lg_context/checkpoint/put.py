@@ -178,8 +178,7 @@ class Put:
         return fmt.numbers_in([*refs, *(ref for some in later for ref in some)])
 
     def catch_up(self, at: Address, channels: list[str]) -> None:
-        """Erase for channels that became watched only after the checkpoint with their removal was
-        put."""
+        """Erase from newly watched channels, if the checkpoint with the removal was put first."""
         latest, origin = self.thread.get(at.ns), self.thread.manifest(at.ns, at.id)
         saved = latest
         while saved and Address.parent_of(saved).id > at.id:

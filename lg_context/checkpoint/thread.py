@@ -61,8 +61,7 @@ class Thread:
         self.erased: set[str] | None = None
         """Once this transaction has erased anything, the ids of the messages among it."""
         self.rewritten = False
-        """Whether it changed the saver's own rows, which leaves stale copies of their text in a
-        file."""
+        """Whether it changed the saver's own rows, which leaves stale copies in a file."""
         self.deleted = False
         self.tasks: list[Any] = []
 
@@ -248,7 +247,7 @@ class Thread:
     def add(
         self, lane: int, kind: str, key: str | None, body: bytes | None, shape: Any = None
     ) -> Item:
-        """Engine a new item. With no body, it is erased from the start."""
+        """Store a new item. With no body, it is erased from the start."""
         number = self.row.next_number(lane, self.cache.name)
         item = Item(number, kind, key, None if body else shape or {})
         if body:

@@ -79,15 +79,13 @@ class Redactor:
         inner = dict(parts(value))
         if is_pair(value):
             inner.pop(next(iter(inner)))  # The role in ("user", "Hello").
-        # A key is left as a field's name, but if it equals the text it may be data, so it is
-        # reported.
+        # A field's name is left, but one that equals the text may be data, so it is reported.
         if isinstance(value, dict):
             self.remains += sum(self.is_field_name(k) and k in self.matcher.texts for k in value)
         return self.edited(value, {key: self(part, depth + 1) for key, part in inner.items()})
 
     def cautious(self, value: Any) -> Any:
-        """Redact only keys, long numbers and addresses. This is for the plan, whose words are our
-        own."""
+        """Redact only keys, long numbers and addresses, as the plan's other words are our own."""
         return Redactor(self.distinctive.texts, self.is_id)(value)
 
     def is_number(self, number: str) -> bool:

@@ -71,8 +71,7 @@ class CacheLookup(Node):
                 reply = replies.to_serve(found)
                 report("cache_lookup", "hit", layer=found.layer, entry=found.entry.id)
                 return {self.messages_key: [reply]}
-            # The thread is linked now and not at the store, so a purge during this turn reaches the
-            # cache.
+            # Linking before the reply is stored lets a purge during this turn reach the cache.
             yield from _link(self.cache, config)
         except Exception as error:
             _report("cache_lookup", "miss", error=type(error).__name__)

@@ -91,8 +91,7 @@ class Summarize(Editor):
         writer = self._writer(window, config)
         written = yield from self._summary(window, unread, writer)
         if self.persist and writer.failed and window.tokens <= window.limit:
-            # Nothing is deleted for a mere extract, while the prompt fits and the model may
-            # recover.
+            # While the prompt fits, wait for the model to recover before deleting anything.
             return window
         gone = {step.start for step in leaving}
         staying = [m for step in window.history if step.start not in gone for m in step.shown]

@@ -151,7 +151,6 @@ def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores
         along = own / lengths
         scores[rows] = (along - along.mean()) / max(float(along.std()), 1e-3)
         cosines = (own - common) / lengths / max(float(np.linalg.norm(query - centre)), 0.01)
-        # Two texts that are both far from the mean can seem near, so they must also be near as they
-        # are.
+        # Two texts that are both far from the mean can seem near, so the plain cosine must agree.
         nearness[rows] = cosines * (own >= NEARER * (1 - centre @ query))
     return scores, nearness

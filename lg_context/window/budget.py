@@ -113,8 +113,7 @@ class Budget:
         return PER_PROMPT + (self.counter.step([self.system_prompt]) if self.system_prompt else 0)
 
     def offered(self, names: Iterable[str] | None = None) -> list[str]:
-        """The tools with these names, or else all but `find_tools`, which would have nothing to
-        find."""
+        """The tools with these names, or else all but `find_tools`, which then has no use."""
         if names is None:
             return [name for name in self.tools if name != FIND_TOOL]
         return [name for name in names if name in self.tools]

@@ -29,15 +29,13 @@ class Recalled(TypedDict):
 
 
 class Plan(TypedDict, total=False):
-    """How the prompt differs from the messages. It names them by id, and its only text is
-    `Derived`."""
+    """How the prompt differs from the messages, named by id. Its only text is `Derived`."""
 
     version: int
     shared: bool
     """Whether a parent graph handed this plan over, and so will keep it."""
     cut: str | None
-    """The last message that has left the prompt. All before it have too, but for those in `kept`.
-    """
+    """The last message that has left the prompt. All before it have too, except the `kept`."""
     kept: list[str]
     summary: Derived | None
     ledger: Derived | None
@@ -52,8 +50,7 @@ class Plan(TypedDict, total=False):
     tools: list[str] | None
     """The tools on offer, if not all."""
     edited: str | None
-    """The last message at the time of the latest edit. Thinking up to it was given another prompt.
-    """
+    """The last message at the time of the latest edit. Thinking up to it saw another prompt."""
     bound_thinking: bool
     """Whether the provider has refused thinking for that reason."""
     seen: list[int]

@@ -318,8 +318,17 @@ def test_a_removal_reaches_subgraph_copies(backend, own_memory):
     backend.assert_gone()
 
 
+class SlowParent(PurgingCheckpointer):
+    """The outermost graph's checkpoints arrive after those of its subgraphs."""
+
+    def put(self, config, *arguments):
+        time.sleep(0 if config["configurable"]["checkpoint_ns"] else 0.05)
+        return super().put(config, *arguments)
+
+
+@pytest.mark.parametrize("kind", [PurgingCheckpointer, SlowParent])
 @pytest.mark.parametrize("durability", ["sync", "async"])
-def test_a_subgraph_erases_its_own_messages_but_not_its_parents(backend, durability):
+def test_a_subgraph_erases_its_own_messages_but_not_its_parents(backend, durability, kind):
     def note(state):
         return {"messages": [AIMessage("private note", id="note")]}
 
@@ -327,7 +336,7 @@ def test_a_subgraph_erases_its_own_messages_but_not_its_parents(backend, durabil
         return {"messages": [RemoveMessage("note"), RemoveMessage("secret")]}
 
     inner = StateGraph(MessagesState).add_sequence([note, drop]).add_edge(START, "note")
-    graph, _ = backend.open(chat(chat(inner.compile()).compile()))
+    graph = backend.drive(chat(chat(inner.compile()).compile()).compile(kind(backend.saver())))
     graph.invoke(say(SECRET, "secret"), THREAD, durability=durability)
     assert graph.get_state(THREAD).values["messages"][0].content == SECRET
     assert not backend.holds("private note")
@@ -367,14 +376,9 @@ def test_a_subgraph_that_overtakes_its_parents_removal_does_not_keep_the_message
     def delegate(state):
         helper.invoke({"messages": state["messages"][-1:]})
 
-    class Slow(PurgingCheckpointer):
-        def put(self, config, *arguments):
-            time.sleep(0 if config["configurable"]["checkpoint_ns"] else 0.01)
-            return super().put(config, *arguments)
-
-    helper = with_memory([], lambda state: time.sleep(0.1) or reply(state))
+    helper = with_memory([], lambda state: time.sleep(0.3) or reply(state))
     builder = StateGraph(MessagesState).add_sequence([trim, delegate]).add_edge(START, "trim")
-    graph = backend.drive(builder.compile(Slow(backend.saver())))
+    graph = backend.drive(builder.compile(SlowParent(backend.saver())))
     for given in (say(SECRET, "secret"), say("two")):
         graph.invoke(given, THREAD)
     backend.assert_gone()

@@ -12,6 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from lg_context import Budget, CallModel, ContextState, PurgingCheckpointer, Trim
 from lg_context.checkpoint.codec import reuse
+from lg_context.scripted import ScriptedModel
 from tests.checkpoint.backends import SECRET, THREAD, chat, reply, say
 from tests.support import scripted
 
@@ -45,9 +46,19 @@ def copied(monkeypatch):
     return made
 
 
+@pytest.fixture
+def rare_collections():
+    """In a process with a large heap, Python seldom collects a finished run by itself."""
+    usual = gc.get_threshold()
+    gc.set_threshold(10**7)
+    yield
+    gc.set_threshold(*usual)
+
+
+@pytest.mark.usefixtures("rare_collections")
 @pytest.mark.parametrize("how", ["dropped", "held", "streamed"])
 def test_a_turn_copies_only_the_end_of_a_long_thread(backend, copied, how):
-    graph, _ = backend.open()
+    graph, _ = backend.open(chat(CallModel(ScriptedModel(), Budget(100_000)), ContextState))
     graph.invoke(long_chat(), THREAD)
     gc.collect()
     counts, held = [], None

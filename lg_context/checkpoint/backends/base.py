@@ -68,7 +68,7 @@ class Transaction(Sql):
     """A stock saver that works inside this transaction."""
 
     def keep(self, body: bytes) -> Any:
-        """Engine an item's body, and return what its `body` column holds."""
+        """Store an item's body, and return what its `body` column holds."""
         return body
 
     def wipe(self, where: str, params: Sequence[Any]) -> None:
@@ -158,8 +158,7 @@ class Database(ABC):
     """A saver's connection. All work is plain blocking code, run by `call` or `acall`."""
 
     has_files: ClassVar[bool] = False
-    """Whether erased bytes stay in files until `truncate`, and for stock threads `rebuild`, has
-    run."""
+    """Whether erased bytes stay in files until `truncate`, or for stock threads `rebuild`."""
 
     is_ready = False
     """Whether the tables are known to be there."""

@@ -64,8 +64,7 @@ class Encoder:
         unchanged: bool = False,
         is_write: bool = False,
     ) -> Ref:
-        """`before` is the parent checkpoint's reference, and `unchanged` whether no one wrote
-        since."""
+        """`before` is the parent checkpoint's reference. If `unchanged`, no node wrote since."""
         if value is None or isinstance(value, bool):
             return value
         if type(value) is list and not value:
@@ -73,7 +72,7 @@ class Encoder:
         refuse_unknown(value)
         head = fmt.head_of(before)
         previous = self.thread.load([head])[0] if unchanged and head else None
-        if previous and self.is_same(previous, fmt.holes_of(before), value):
+        if previous and not fmt.holes_of(before) and equal(previous.value, value):
             return before
         self.channel, self.before = channel, fmt.holes_of(before)
         self.is_update = channel == START or (is_write and not is_internal(channel))
@@ -113,25 +112,6 @@ class Encoder:
             self.take_apart = lambda part: objects.reduced(part, serde)
             template, kind = self.cut_out(value, []), TEMPLATE
         return kind if self.holes else VALUE, template
-
-    def is_same(self, previous: Item, holes: list[Ranges], value: Any) -> bool:
-        """Whether a value with no messages still equals its item. This saves taking it apart."""
-        if not holes:
-            return equal(previous.value, value)
-        if previous.kind == PACKED or any(ranges[1:] != [1] for ranges in holes):
-            return False
-        template, places = previous.value
-        paths = [path for path, _ in places]
-        for path, item in zip(
-            paths, self.thread.load([ranges[0] for ranges in holes]), strict=True
-        ):
-            record = templates.part_at(value, path)
-            if (
-                not (item.kind == DERIVED and is_derived(record))
-                or record["lg_context_derived"] != item.key
-            ):
-                return False
-        return equal(template, templates.fill(value, paths, [None] * len(paths)))
 
     def cut_out(self, value: Any, path: list[Any]) -> Any:
         """`value` with its messages and derived records taken out, into `holes`."""
@@ -297,8 +277,7 @@ class Encoder:
         value = self.guard.message(value, earlier)
         body = thread.dumps(value)
         if versions := self.versions(value):
-            # A message with a tuple in it loads with a list, and so only its bytes equal its
-            # item's.
+            # A tuple in a message loads as a list, so only the bytes may equal those of its item.
             same = (item for item in versions if item.body == body)
             if known := next(same, None) or self.cached(thread.loads(body)):
                 return known

@@ -27,13 +27,6 @@ def key_in(container: Any, step: Any) -> Any:
     return key if key in container else str(key)
 
 
-def part_at(value: Any, path: list[Any]) -> Any:
-    for step in path:
-        inner = parts(value)
-        value = inner.get(key_in(inner, step))
-    return value
-
-
 def fill(template: Any, paths: list[list[Any]], values: list[Any]) -> Any:
     if not paths[0]:
         return values[0]

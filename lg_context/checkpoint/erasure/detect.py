@@ -37,8 +37,7 @@ class Change:
     before: Holdings
     after: Holdings
     written: Holdings = field(default_factory=dict)
-    """The messages that the step's writes added to a DeltaChannel, which may have removed them
-    again."""
+    """What the step's writes added to a DeltaChannel. They may have removed it again too."""
     has_seen: Callable[[int], bool] = lambda erasure: True
     """Whether the step's author read the thread after an erasure."""
 
@@ -119,8 +118,7 @@ def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[It
     """
     row, found = thread.row, list[Item]()
     for channel in change.before.keys() | change.written.keys():
-        # If the channel is missing altogether, another graph wrote this checkpoint, and nothing was
-        # removed.
+        # A missing channel is no removal: it means that another graph wrote this checkpoint.
         is_watched = channel in watched and channel in change.after
         holes, now = change.before.get(channel, []), change.after.get(channel, [])
         written = fmt.expand(*change.written.get(channel, ()))
@@ -145,8 +143,7 @@ def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[It
 
 
 def _notice_lost_ids(thread: Thread, left: list[Item], gained: Collection[Item]) -> None:
-    """If a message leaves as an equal one arrives, with its id added or dropped, it is the same
-    one."""
+    """A message that leaves as its equal arrives, with an id added or dropped, is the same one."""
     if not all(item.key for item in (*left, *gained)):
         twins = {(bool(item.key), gist(item.value)) for item in gained}
         thread.row.notice(lost_ids=any((not i.key, gist(i.value)) in twins for i in left))

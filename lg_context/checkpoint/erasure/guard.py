@@ -49,8 +49,7 @@ class Guard:
         self.caught = False
         """Whether the writer was seen to hold something erased."""
         self.recovered: set[str] = set()
-        """Texts that another process purged, found by comparing the writer's values with stored
-        ones."""
+        """Texts that another process purged, found by comparing new values with stored ones."""
 
     def knows(self, erasure: int, checkpoint_id: str | None) -> bool:
         """Whether the writer is sure to hold nothing that this erasure destroyed."""

@@ -48,8 +48,7 @@ def _first_appearances(history: History, tainted: set[int]) -> dict[int, bool]:
         inherited = any(exposed.get(id_, False) for id_ in earlier)
         holding = [] if inherited else [ref for ref in manifest.refs() if _holds(ref, tainted)]
         if len(holding) == 1 and fmt.head_of(holding[0]) not in tainted:
-            # In the first list that holds a tainted item, the messages before that item never saw
-            # it.
+            # Messages that stand before the first tainted item of a list never saw it.
             for number in takewhile(lambda n: n not in tainted, fmt.expand(*holding[0][1])):
                 found.setdefault(number, False)
         for number in fmt.numbers_in(manifest.refs(), longest):

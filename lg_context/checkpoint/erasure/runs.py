@@ -25,23 +25,19 @@ class Run:
     tasks: set[str]
     """The tasks whose writes it has made or read. Other runs may write beside them."""
     learned: dict[int, str] = field(default_factory=dict)
-    """For each erasure since then, the first of its checkpoints that holds nothing that was erased.
-    """
+    """For each later erasure, the first checkpoint of this run that is free of what it erased."""
     replayed: LRUCache[Address, dict[str, list[int]]] = field(default_factory=latest_steps)
-    """What it read from DeltaChannels, if another run's writes made that differ from its
-    checkpoint."""
+    """What it read from DeltaChannels, where another run's writes added to its checkpoint."""
     last_step: int | None = None
     """The step of the last checkpoint that its outermost graph put."""
     input_step: int | None = None
     recalled_from: str = ""
-    """Its latest checkpoint at which a subgraph loaded saved state, which may hold erased messages.
-    """
+    """The last checkpoint at which a subgraph loaded saved state, maybe with erased messages."""
     texts: set[str] = field(default_factory=set)
     message_ids: set[str] = field(default_factory=set)
     """The texts and ids that were purged while it ran, which it may not have stored yet."""
     ahead: LRUCache[Address, list[Any]] = field(default_factory=latest_steps)
-    """Its latest writes. They can arrive before an earlier checkpoint that removes what they add.
-    """
+    """Its latest writes, which can overtake a checkpoint that removes what they add again."""
 
     def note_step(self, metadata: Mapping[str, Any], is_bookkeeping: bool) -> bool:
         """Return whether a checkpoint adds only LangGraph's or our own work to the last one put."""

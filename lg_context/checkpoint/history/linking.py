@@ -26,8 +26,7 @@ def ensure(thread: Thread) -> None:
         if parent:
             detect.learn_traits(thread, parent, manifest)
         used |= fmt.numbers_in(manifest.refs(), seen)
-    # A resume value that a later one overwrote is in no write, so no link could lead to it. It is
-    # deleted now.
+    # No link can lead to a resume value that a later one overwrote, so it is deleted now.
     if not thread.tx.shared_threads([thread.id]):
         values = (item for item in thread.select("shape IS NULL") if item.kind in VALUES)
         thread.delete([item for item in values if item.number not in used])

@@ -106,7 +106,7 @@ def export(thread: Thread) -> int:
 def put_stock(
     thread: Thread, saved: CheckpointTuple, checkpoint: Checkpoint, metadata: Any, seen: set[Any]
 ) -> None:
-    """Engine a stock checkpoint, and the versions of its channels that are not in `seen`."""
+    """Store a stock checkpoint, and the versions of its channels that are not in `seen`."""
     under = Address.parent_of(saved)._replace(thread_id=thread.id)
     versions = checkpoint["channel_versions"].items()
     new = {name: version for name, version in versions if (under.ns, name, version) not in seen}
@@ -123,8 +123,7 @@ def duplicate(source: Thread, target: Thread) -> None:
             if "thread_id" in metadata:
                 metadata["thread_id"] = target.id
             if "run_id" in metadata and target.id != source.id:
-                # With the same run id, deleting the original's run would delete the copy's
-                # checkpoints too.
+                # Otherwise deleting the original's run would delete the copy's checkpoints too.
                 metadata["copied_from_run_id"] = metadata.pop("run_id")
             if manifest := fmt.manifest_of(saved):
                 under = Address.parent_of(saved)._replace(thread_id=target.id)

@@ -136,8 +136,7 @@ def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[N
         except Exception as error:
             errors.append(error)
         else:
-            # A message that was not found is not stored yet, and the purge keeps it from ever
-            # being.
+            # A message that was not found is not stored yet, and the purge keeps it out for good.
             erasure.complete &= not (receipt.unreached or receipt.remaining)
             erasure.was_stored |= bool(receipt.messages or receipt.values or receipt.metadata)
             erasure.reasoning.update(receipt.reasoning)

@@ -73,8 +73,7 @@ KINDS = (
         + CLAUSE_END,
     ),
 )
-# Only these words may come before the noun. With any other, as in "primary key", it is not
-# personal.
+# With any other word before it, as in "primary key", a noun names nothing personal.
 QUALIFIER = (
     r"api|access|secret|private|ssh|licen[cs]e|auth|openai|anthropic|aws|github|stripe|wi-?fi|bank"
     r"|credit|debit|home|work|personal|e?-?mail|ip|login|account|full|real|first|last|new|old"

@@ -30,8 +30,7 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
     # A fallback gets the same prompt, and would refuse another provider's mark.
     if mark is None or any(other != mark for other in others):
         return prompt
-    # Bedrock's client joins neighbouring strings unless one is marked, which would change the
-    # prefix.
+    # Bedrock's client joins unmarked neighbouring strings, so a mark would change the prefix.
     if mark == "cachePoint":
         prompt = [_in_blocks(m) if role(m) in ("human", "system") else m for m in prompt]
     # Ours go after the user's own marks: one with a long lifetime may not follow one with a short.
@@ -54,8 +53,7 @@ def _name(model: Any) -> str:
 
 
 def _mark_for(model: Any) -> Mark | None:
-    """The mark that this model's provider reads, or None if it needs none or the user sets their
-    own."""
+    """The mark that the provider reads, or None if it needs none or the user sets their own."""
     client = client_name(layers(model)[-1])
     if parameter(model, "cache_control"):
         return None

@@ -80,8 +80,7 @@ class Counter:
                 thought.append(self.text(block.get("reasoning", "")))
             elif block["type"] not in ("tool_call", "invalid_tool_call"):
                 tokens += self._block(block)
-        # The reasoning that is shown may be a digest of a longer, encrypted one, which is billed
-        # whole.
+        # The reasoning shown may be a digest of a longer, encrypted one, which is billed whole.
         if thought:
             usage = getattr(message, "usage_metadata", None) or {}
             tokens += max(sum(thought), usage.get("output_token_details", {}).get("reasoning") or 0)
