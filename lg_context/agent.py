@@ -95,7 +95,7 @@ def _wire(
         enter(START, editors)
     for node, following in pairwise([*editors, model]):
         builder.add_node(node.get_name(), node)
-        # Recall runs on most turns and seldom leaves anything to trim, so Trim may be skipped.
+        # After Recall, Trim runs only if the prompt is too large, which saves most turns a step.
         if node.name == "recall":
             enter("recall", editors[-1:])
         else:

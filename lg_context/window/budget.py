@@ -18,7 +18,7 @@ from lg_context.window.tokens.tokenizer import tokenizer
 PER_PROMPT, PER_TOOL = 3, 6
 """About so many tokens of a chat format's own frame the prompt and each tool's schema."""
 EXACT_UP_TO = 200_000
-"""A text is counted exactly up to this or twice the budget. Beyond that it is extrapolated."""
+"""Counting stops at so many tokens, or twice the budget if that is more, and estimates the rest."""
 USUAL_REPLY = 4096
 """The room kept for a reply if the model's profile gives none. Many providers default to it."""
 

@@ -20,7 +20,7 @@ SIZE = 64
 """Messages in a batch. The last few of a list, which fill none, are copied each time."""
 COPIES = 2
 """Copies kept of a batch. A caller often holds the last turn's result while the next turn runs."""
-WORTH_COLLECTING = 8
+WORTH_COLLECTING = 2
 """From this many batches in use, copying them takes longer than looking for garbage does."""
 
 

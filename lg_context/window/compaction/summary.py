@@ -32,7 +32,7 @@ WRITTEN, EXTRACTED = (400, 1 / 40), (250, 1 / 150)  # Each is tokens, plus a sha
 DEFAULT_CAP, CAP = 1 / 5, 1 / 3  # These shares leave most of a small budget to history.
 LEAST_READ = 100_000  # A result is read up to this many characters, however small the budget.
 SHORT_LINE = 30  # A repeated line of so few characters stays, since leaving it out saves little.
-SHORTEST_SPLIT = 40  # A passage of so few characters stays whole, so that splitting always ends.
+SHORTEST_SPLIT = 40  # Text too long for a chunk is halved, but never below so many characters.
 
 Passage = tuple[str, str]
 """A speaker, if there is one, and what they said."""
