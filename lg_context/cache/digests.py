@@ -22,7 +22,7 @@ def _plain(value: Any) -> Any:
         return value.model_json_schema()
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    # A memory address in a repr only costs a miss, while ignoring the value risks a wrong hit.
+    # A repr with a memory address only causes a miss. Ignoring the value could cause a wrong hit.
     return repr(value)
 
 

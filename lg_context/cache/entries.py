@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<II")
 
 
 class Key(NamedTuple):
-    """Digests of a prompt, with the model, the tools and the user."""
+    """The digests that identify a prompt, together with its model, tools and user."""
 
     exact: bytes
     context: bytes
@@ -34,12 +34,12 @@ class Origin(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where an entry stands in the semantic layer."""
+    """What the semantic layer files and finds an entry by. `vector` embeds the question."""
 
     space: bytes
     """The digest of the embedding model."""
     shelf: bytes
-    """The digest of the model and the context. Only entries on one shelf can answer each other."""
+    """The digest of `space` and the context. A lookup searches only its own shelf."""
     vector: bytes
 
 
@@ -52,8 +52,8 @@ class Hit(NamedTuple):
 class Entry:
     """A stored question and reply.
 
-    Its body is two lengths, the question's and the answer's vectors as 16-bit floats, and JSON.
-    A database may pad it.
+    `body` holds the byte lengths of one vector and of the JSON, then the question's and the
+    answer's vectors as 16-bit floats, then the JSON. A database may pad it.
     """
 
     id: int
@@ -88,7 +88,7 @@ class Entry:
         return content if isinstance(content, str) else str(AIMessage(content).text)
 
     def holds(self, text: str) -> bool:
-        """A match inside a longer word counts too, since dropping an entry only costs a miss."""
+        """Whether the entry contains the text, even inside a word: erasing only costs a miss."""
         found = map(Matcher([text]).find, [self.answer, *strings(self.fields, keys=False)])
         return any(spans or inside for spans, inside in found)
 

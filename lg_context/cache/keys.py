@@ -1,4 +1,4 @@
-"""A prompt's key. A long thread's history is hashed once, and then extended."""
+"""Computing a prompt's cache key. A thread's hash is kept, so a turn hashes only new messages."""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -15,7 +15,7 @@ from lg_context.messages.kinds import is_request
 from lg_context.recent import Recent
 
 _REMEMBERED = 500_000
-"""For how many messages, over all threads, the running hash is kept: about 20 MB."""
+"""Running hashes are kept for this many messages over all threads, which takes about 20 MB."""
 
 
 class History:
@@ -75,7 +75,7 @@ class Keys:
 
     def _history(self, messages: list[BaseMessage], thread_id: str | None) -> bytes:
         history, now = self._histories.take(thread_id), list(map(fingerprint, messages))
-        # Ids would not do here: a message can be edited under its id.
+        # Comparing ids would not be enough, since an edited message keeps its id.
         if not history or history.fingerprints != now[: len(history.fingerprints)]:
             history = History()
         for message in messages[len(history.fingerprints) :]:

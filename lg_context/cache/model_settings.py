@@ -1,4 +1,4 @@
-"""What about a model decides its replies."""
+"""The settings of a model that affect its replies, and so belong in the cache key."""
 
 from typing import Any
 
@@ -43,9 +43,9 @@ def describe(model: Any, config: RunnableConfig) -> Any:
 
 
 def _settings(model: BaseChatModel) -> dict[str, Any]:
-    """Many models leave settings out of `_identifying_params`, so their fields are read too.
+    """The model's settings, from its fields too, as many omit some from `_identifying_params`.
 
-    A model that is not serializable may keep counters in its fields: only usual names are read.
+    If it is not serializable, only `_SETTINGS` are read, since other fields may be counters.
     """
     whole = model.is_lc_serializable()
     fields = {

@@ -36,7 +36,7 @@ def stable_content(message: BaseMessage) -> Any:
 
 
 def _stable_block(block: Block, generated: bool) -> dict[str, Any]:
-    # An attachment's id may be all that names its file, so it stays unless LangChain made it up.
+    # An attachment's id may be all that identifies its file, so keep it unless LangChain made it.
     named = block.get("type") != "text" and not str(block.get("id")).startswith("lc_")
     dropped = _VOLATILE if generated else {"cache_control"} if named else {"cache_control", "id"}
     return {key: value for key, value in block.items() if key not in dropped and value != []}

@@ -26,11 +26,11 @@ from lg_context.storage.sql import POSTGRES_URLS
 if TYPE_CHECKING:
     from lg_context.cache.semantic.layer import SemanticLayer
 
-MAX_ENTRY_BYTES = 1_000_000  # No model writes a longer reply, so a larger one holds files.
+MAX_ENTRY_BYTES = 1_000_000  # No model writes this much text, so a larger entry must hold files.
 
 
 class Miss(NamedTuple):
-    """What a lookup that missed hands on to the storing of the reply. It holds no text."""
+    """What a missed lookup passes on to `store`, for when the reply arrives. It holds no text."""
 
     key: Key
     time: float
@@ -114,7 +114,7 @@ class ResponseCache:
     def invalidate(
         self, *, entry: int | None = None, text: str | None = None, user: Any = None
     ) -> int:
-        """Erase and count the entries that have this id, hold this text and are this user's."""
+        """Erase and count the entries that match all the filters given: id, text and user."""
         if (entry is None and text is None and user is None) or text == "":
             raise ValueError("Give invalidate() an entry, a text or a user; clear() erases all.")
         sources = () if user is None else ("server", "caller", "scope")
@@ -136,7 +136,7 @@ class ResponseCache:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # These two make the cache a `provenance.Holder`, from which a checkpointer can erase.
+    # `address` and `erase` make the cache a `provenance.Holder`, so a checkpointer can erase it.
 
     @property
     def address(self) -> str:
@@ -157,7 +157,7 @@ class ResponseCache:
             self._semantic.forget_scale()
         return count
 
-    # The rest is for `CacheLookup` and `CacheStore`.
+    # The remaining methods are for the `CacheLookup` and `CacheStore` nodes.
 
     def user(self, config: RunnableConfig) -> bytes:
         """The digest of the user whose entries this run may read and add to."""
@@ -197,7 +197,7 @@ class ResponseCache:
     def store(
         self, miss: Miss, question: BaseMessage, reply: BaseMessage, origin: Origin
     ) -> Flow[dict[str, Any]]:
-        """Store a turn, and return the figures to report: its `entry`, or a `reason`."""
+        """Store a turn. Return an event's fields: the `entry` id, or the `reason` for none."""
         place, vectors, figures = miss.place, b"", {}
         if place and self._semantic:
             try:

@@ -1,4 +1,4 @@
-"""Whose request a run is."""
+"""Finding out which user a run belongs to."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,7 +21,7 @@ or, if every answer may go to everyone, as in an FAQ bot:
 
 
 def user_of(config: RunnableConfig, scope: Scope | None) -> tuple[str, str] | None:
-    """Who named the user, and the name. A caller's `user_id` must not pass for a verified one."""
+    """The run's user as `(source, name)`, so that a caller cannot pose as a verified user."""
     configurable = config.get("configurable", {})
     if scope is not None:
         found = {"scope": scope(config)}

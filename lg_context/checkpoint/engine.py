@@ -30,7 +30,7 @@ from lg_context.upstream.channels import COMMAND_TASK, TRIGGERS
 from lg_context.upstream.config import START_PATH, runtime_of
 
 LOCKS = 256
-"""Threads share so many locks by their hash, which bounds memory and seldom makes two wait."""
+"""Conversation threads share this many locks by hash. That bounds memory, and clashes are rare."""
 
 
 class Engine:
@@ -53,8 +53,6 @@ class Engine:
         if (serde := self.saver.serde) is not self.cached_with:
             self.caches, self.cached_with = Recent(self.cache_bytes, ThreadCache.trim), serde
         return serde
-
-    # Transactions
 
     def prepare(self) -> None:
         if not self.database.is_ready:
@@ -94,10 +92,10 @@ class Engine:
 
     @contextmanager
     def converted(self, thread: Thread, *, by_run: bool = False) -> Iterator[None]:
-        """Have the thread in our format during this block.
+        """Convert the thread to our format for this block.
 
-        Only a run leaves it so. After a purge, the application may still read it with a stock
-        saver.
+        A stock thread stays converted only if `by_run`. After a purge it is converted back, since
+        the application may still read it with a stock saver.
         """
         was_ours = thread.row.converted
         if not (was_ours if by_run else thread.is_converted()):
@@ -108,8 +106,6 @@ class Engine:
         yield
         if self.options.stock_format or not (by_run or was_ours):
             migration.export(thread)
-
-    # Reading
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         at = Address.of(config)
@@ -136,14 +132,12 @@ class Engine:
         with self.transaction() as tx:
             return tx.threads()
 
-    # Writing
-
     @contextmanager
     def putting(self, at: Address, run: Run | None, *, is_minor: bool) -> Iterator[Put]:
-        """A minor step only applies the input or edits the plan, so running it again does no harm.
+        """Open a write transaction for a run, and finish any erasure after it commits.
 
-        Its commit therefore does not wait for the disk. The next commit that does wait flushes it
-        too.
+        A step that `is_minor` only applies the input or edits the plan, and is safe to repeat. So
+        its commit does not wait for the disk, and is flushed by the next commit that does.
         """
         with self.open(thread_id := at.thread_id, write=True, flush=not is_minor) as thread:
             yield Put(thread, run)

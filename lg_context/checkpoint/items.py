@@ -14,9 +14,9 @@ SOURCES, TEMPLATE, PACKED, LINK = "sources", "template", "packed", "link"
 TEMPLATES = (TEMPLATE, PACKED)
 VALUES = (VALUE, *TEMPLATES)
 MESSAGES = (MESSAGE, SUMMARY)
-OBJECTS, DICTS, OTHERS = range(LANES)
+OBJECTS, DICTS, OTHERS = range(LANES)  # The lanes, or series of item numbers, by kind of item.
 LIVE_BYTES, ERASED_BYTES = 2500, 300
-"""Roughly what an item's Python objects take, with the copies that runs are given."""
+"""Rough bytes of memory for a live and an erased item, with the copies that runs are given."""
 _EMPTY: dict[type, Any] = {dict: {}, list: []}
 
 
@@ -27,7 +27,7 @@ class Item:
     key: str | None
     """The id of a message or a derived record, empty if it has none, or a link's lookup key."""
     shape: dict[str, Any] | None = None
-    """What is left of an erased item, such as its role. A link has no body and keeps data here."""
+    """What is left of an erased item, such as its role, or None if live. A link's data is here."""
     body: bytes | None = None
     value: Any = None
     """The decoded body. It is never handed out, so nothing outside can change it."""
@@ -37,7 +37,7 @@ class Item:
     def fill(self, body: bytes, value: Any) -> None:
         self.body, self.value, self.state = body, value, value
         if isinstance(value, BaseMessage):
-            # Comparing a long chat waits on memory, so all messages share their empty parts.
+            # Sharing empty dicts and lists speeds up comparing a long chat, which is memory-bound.
             fields = vars(value)
             fields |= {k: _EMPTY[type(v)] for k, v in fields.items() if type(v) in _EMPTY and not v}
             self.state = state_of(value)
@@ -55,12 +55,12 @@ class Item:
 
     @property
     def name(self) -> str | int:
-        """What the thread's row calls the item."""
+        """The name that `ThreadRow` uses for the item: its key, or else its number."""
         return self.key or self.number
 
     @property
     def identity(self) -> Hashable:
-        """What the versions of one message share."""
+        """A value that is equal for all versions of a message: its id, or else its content."""
         return self.key or (gist(self.value) if self.is_live_message else self.number)
 
     @property
@@ -75,4 +75,4 @@ class Listing(NamedTuple):
     ranges: Ranges
     items: list[Item]
     whole: bool
-    """Whether none of them is erased."""
+    """True if none of the items is erased."""

@@ -21,7 +21,7 @@ from lg_context.upstream import graphs
 
 class Operations(Engine):
     def change(self, thread_id: str, work: Callable[[Thread], T], *, dry_run: bool = False) -> T:
-        """Do work that may erase. The caller then calls `clean_files`, once for all its threads."""
+        """Run `work`, which may erase, in a transaction. The caller must then `clean_files`."""
         if dry_run:
             return self.preview(thread_id, work)
         with self.open(thread_id, write=True) as thread, self.converted(thread):
@@ -30,7 +30,7 @@ class Operations(Engine):
         return result
 
     def preview(self, thread_id: str, work: Callable[[Thread], T], *, links: bool = True) -> T:
-        """Do a dry run. A thread that must first be converted or linked is copied to memory."""
+        """Run `work` as a dry run, on a copy in memory if the thread needs converting or links."""
         with self.open(thread_id) as thread:
             if thread.is_converted() and (thread.row.linked or not links):
                 with thread.verbatim():
@@ -46,8 +46,6 @@ class Operations(Engine):
                 with twin.verbatim():
                     linking.ensure(twin)
                     return work(twin)
-
-    # Erasing
 
     def purge(
         self,
@@ -84,7 +82,7 @@ class Operations(Engine):
         return replace(receipt, dry_run=dry_run, cache_entries=count, unreached=unreached)
 
     def knows(self, thread_id: str) -> bool:
-        """Whether the thread exists, if only in the memory of its first run."""
+        """Whether the thread is stored, or has a run in flight that has stored nothing yet."""
         with self.open(thread_id) as thread:
             stored = any(thread.row.counts) or thread.row.holders or thread.tx.exists(thread_id)
         return bool(stored or self.runs.on(thread_id))
@@ -104,7 +102,7 @@ class Operations(Engine):
             with loadable.checked(thread, redaction, self.state_classes), thread.verbatim():
                 redaction.apply(thread)
             receipt = redaction.receipt
-        thread.row.raise_fence(empty_checkpoint()["id"])  # Ids rise with the time.
+        thread.row.raise_fence(empty_checkpoint()["id"])  # A fresh id sorts after all others.
         for run in self.runs.on(thread.id):
             run.texts.update([] if text is None else [text])
             run.message_ids.update(map(key_for, receipt.not_found))
@@ -161,8 +159,6 @@ class Operations(Engine):
         for thread_id in threads:
             self.change(thread_id, lambda thread: retention.delete_runs(thread, threads[thread.id]))
         self.followup.clean_files()
-
-    # Maintenance
 
     def copy_thread(self, source_id: str, target_id: str) -> None:
         with self.open(target_id, write=True) as target:

@@ -45,7 +45,7 @@ def encode(
     parent: Manifest | None,
     writes: Writes,
 ) -> tuple[Manifest, Change]:
-    """A checkpoint's manifest, and how it differs from its parent, whose writes these are."""
+    """A checkpoint's manifest, and its change from `parent`. `writes` are the parent's writes."""
     rest: dict[str, Any] = dict(checkpoint)
     values = dict(rest.pop("channel_values"))
     if rest.get("pending_sends"):
@@ -53,7 +53,7 @@ def encode(
     before = parent.holdings() if parent else {}
     old_versions = parent.checkpoint["channel_versions"] if parent else {}
     refs = dict.fromkeys(values)
-    # Watched channels go first: from their messages the guard learns what another process redacted.
+    # Watched channels go first, as their messages show the guard what another process redacted.
     for channel in sorted(values, key=lambda channel: channel not in encoder.watched):
         version = rest["channel_versions"].get(channel)
         unchanged = version is not None and version == old_versions.get(channel)
@@ -73,7 +73,7 @@ def encode(
 
 
 def watch(thread: Thread, writes: Writes) -> list[str]:
-    """Watch the channels that these writes send a RemoveMessage, and return the new ones."""
+    """Start watching each channel to which a RemoveMessage is written. Return the new ones."""
     watched = thread.watched
     others = [(name, ref) for name, ref in writes if name not in watched and not is_internal(name)]
     new = sorted({channel for channel, ref in others if detect.removes(thread, ref)})
@@ -116,7 +116,7 @@ class Put:
             self.update_run(self.run, at, guard, shows_all=not at.ns and not manifest.deltas)
 
     def update_run(self, run: Run, at: Address, guard: Guard, *, shows_all: bool) -> None:
-        """Note the erasures that a run knows of from this checkpoint on."""
+        """Record the erasures whose text the run no longer holds, as of checkpoint `at`."""
         thread = self.thread
         if guard.recovered:
             # Only now do we know these texts, so what the run has already written is redacted too.
@@ -171,14 +171,14 @@ class Put:
             detect.erase_dropped(thread, at, items, change.after, parents or {}, spare, superseded)
 
     def written_since(self, at: Address) -> set[int]:
-        """The items in later writes. Those can come first, and may add a removed message again."""
+        """The items in writes made after `at`. Those may arrive first and re-add a message."""
         thread, ahead = self.thread, self.run.ahead if self.run else {}
         refs = [ref for _, ref in thread.with_refs(thread.tx.writes_under(at))]
         later = (some for place, some in ahead.items() if place.ns == at.ns and place.id > at.id)
         return fmt.numbers_in([*refs, *(ref for some in later for ref in some)])
 
     def catch_up(self, at: Address, channels: list[str]) -> None:
-        """Erase from newly watched channels, if the checkpoint with the removal was put first."""
+        """Erase from newly watched channels, if the checkpoint arrived before its removal did."""
         latest, origin = self.thread.get(at.ns), self.thread.manifest(at.ns, at.id)
         saved = latest
         while saved and Address.parent_of(saved).id > at.id:
@@ -212,5 +212,5 @@ class Put:
 
 
 def just_after(at: Address) -> Address:
-    """An address that sorts after this checkpoint and before the next, for its writes' changes."""
+    """An address that sorts between this checkpoint and the next, to date what its writes erase."""
     return at._replace(id=at.id + "+")

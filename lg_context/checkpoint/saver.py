@@ -69,7 +69,7 @@ def database_for(saver: Any) -> Database:
 def operation(
     method: Callable[Concatenate["PurgingCheckpointer", P], T],
 ) -> Callable[Concatenate["PurgingCheckpointer", P], T]:
-    """Run a blocking method on the thread that the database's connection requires."""
+    """Make a blocking method run on the OS thread that the database's connection requires."""
 
     @wraps(method)
     def blocking(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -57,21 +57,20 @@ class Thread:
         self.row = ThreadRow.parse(self.stored)
         self.cache = cache if cache and self.agrees_with(cache) else ThreadCache(self.row.epoch)
         self.erasure = self.row.erasures + 1
-        """The number that this transaction has, if it erases anything."""
+        """The number that this transaction's erasure gets, if it erases anything."""
         self.erased: set[str] | None = None
-        """Once this transaction has erased anything, the ids of the messages among it."""
+        """The ids of the messages that this transaction erased. None until it erases anything."""
         self.rewritten = False
-        """Whether it changed the saver's own rows, which leaves stale copies in a file."""
+        """Whether this transaction changed the stock saver's rows, leaving stale bytes on disk."""
         self.deleted = False
         self.tasks: list[Any] = []
 
     @property
     def watched(self) -> list[str]:
-        """The channels from which a removal is an erasure."""
         return [*self.options.channels, *self.row.watched]
 
     def agrees_with(self, cache: ThreadCache) -> bool:
-        """Whether a cache is still true. A database that was restored from a backup reuses item
+        """Whether the in-memory cache still matches the database. A restored backup reuses item
         numbers, and is noticed because it lacks the last write that the cache has seen."""
         writer, size = cache.last_write
         return cache.epoch == self.row.epoch and self.row.writers.get(writer, 0) >= size
@@ -82,7 +81,7 @@ class Thread:
 
     @contextmanager
     def verbatim(self) -> Iterator[None]:
-        """Load and store values exactly, without importing the classes that they were made of."""
+        """Within this block, load and store values exactly, without importing their classes."""
         serde = self.serde
         self.use(verbatim(serde))
         self.cache = ThreadCache(self.row.epoch, traces=self.cache.traces)
@@ -104,8 +103,6 @@ class Thread:
     def note_erasure(self, ids: Iterable[str | None] = ()) -> None:
         self.erased = (self.erased or set()).union(filter(None, ids))
 
-    # Checkpoints
-
     @property
     def config(self) -> RunnableConfig:
         return {"configurable": {"thread_id": self.id}}
@@ -119,7 +116,7 @@ class Thread:
         return saved
 
     def is_converted(self) -> bool:
-        """Whether the thread is in our format. A stock saver may have added to it since it was."""
+        """Whether the thread is in our format, and no stock saver has added a checkpoint since."""
         if self.row.converted:
             self.get("")
         return self.row.converted
@@ -149,7 +146,7 @@ class Thread:
         return dict(sorted(found.items(), key=lambda entry: entry[0].id))
 
     def with_refs(self, writes: Iterable[Write]) -> Iterator[tuple[Write, Ref]]:
-        """Those of these writes that are in our format, each with what it refers to."""
+        """The writes that are in our format, each paired with its reference."""
         for write in writes:
             if isinstance(
                 value := self.reference_serde.loads_typed((write.type, write.blob)), fmt.Written
@@ -161,10 +158,8 @@ class Thread:
         self.tx.put(config, envelope, metadata, envelope["channel_versions"])
         self.cache.manifests[Address.of(config).ns, envelope["id"]] = manifest
 
-    # Items
-
     def dumps(self, value: Any, kind: str = "") -> bytes:
-        # As bytes, it is loaded without the serializer building its objects with holes in them.
+        # Packing it to bytes keeps the serializer from building objects that lack their messages.
         if kind == PACKED:
             value = Verbatim(self.serde).pack(value)
         type_, data = self.serde.dumps_typed(value)
@@ -194,7 +189,7 @@ class Thread:
         return sorted(items, key=lambda item: item.number)
 
     def with_keys(self, keys: Collection[str]) -> list[Item]:
-        """All versions of these ids, erased ones too. Their bodies may not be loaded."""
+        """The items of all versions of these ids, erased ones too. Bodies may not be loaded."""
         if not any(self.row.counts):
             return []
         return [
@@ -202,7 +197,7 @@ class Thread:
         ]
 
     def existing(self, numbers: Collection[int]) -> list[Item]:
-        """Those of these items that have not been deleted, loaded."""
+        """Load the items with these numbers, skipping any that have been deleted."""
         return [
             item
             for marks, batch in batches(numbers)
@@ -213,7 +208,7 @@ class Thread:
         return self.loaded(self.select("kind IN ('message', 'summary') AND shape IS NULL"))
 
     def identity(self, item: Item) -> Hashable:
-        """What the versions of one message share in this thread."""
+        """`item.identity`, or the message's content if this thread's reducer changes ids."""
         by_content = self.row.by_content and item.is_live_message
         return gist(item.value) if by_content else item.identity
 
@@ -238,7 +233,6 @@ class Thread:
         return [item for item in self.load(fmt.expand(*holes)) if item.kind in MESSAGES]
 
     def template(self, ref: Ref) -> Any:
-        """A value without the messages and records that fill its holes."""
         if (head := fmt.head_of(ref)) is None:
             return None
         value = self.load([head])[0].value

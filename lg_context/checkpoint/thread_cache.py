@@ -12,19 +12,20 @@ from lg_context.checkpoint.codec.references import Manifest, Ranges, numbers_in
 from lg_context.checkpoint.codec.reuse import Batches
 from lg_context.checkpoint.items import LINK, SOURCES, VALUES, Item, Listing
 
-# A step needs its parent, and those of the graphs around it. Older ones are read again.
+# A step needs only its parent checkpoint and those of enclosing graphs, so four are kept.
 latest_checkpoints = partial(LRUCache[Any, Any], 4)
-# Writes overtake their checkpoint by a step or two, so this leaves a wide margin.
+# Writes can arrive a step or two before their checkpoint, so 32 steps leave a wide margin.
 latest_steps = partial(LRUCache[Any, Any], 32)
 FEW_ITEMS = 4
-"""A list this short is a step's new messages, which must not push the whole chat out of memory."""
+"""A list of up to this many items is just a step's new messages. It is not kept in `listings`,
+where it would displace the whole chat."""
 OWN_BYTES, SLACK_BYTES = 20_000, 1_000_000
-"""What an empty cache takes, and how far a small one may grow before unused items are dropped."""
+"""The size of an empty cache, and the growth allowed on top of doubling before `trim` acts."""
 
 
 @dataclass
 class ThreadCache:
-    """It is true for as long as the thread's row has the same epoch."""
+    """A thread's decoded items and manifests, valid while `epoch` equals that of its row."""
 
     epoch: str
     items: dict[int, Item] = field(default_factory=dict)
@@ -34,13 +35,13 @@ class ThreadCache:
     batches: Batches = field(default_factory=dict)
     manifests: LRUCache[tuple[str, str], Manifest] = field(default_factory=latest_checkpoints)
     last_values: dict[str, Item] = field(default_factory=dict)
-    """The value that each channel stored last, which is not stored again if it recurs."""
+    """The item that each channel stored last, which is reused if the same value recurs."""
     replacements: dict[int, list[Item]] = field(default_factory=dict)
-    """For an erased message, the live ones that stand in its place."""
+    """For an erased message's number, the live messages that are loaded in its place."""
     traces: LRUCache[str, set[int]] = field(default_factory=latest_steps)
-    """Hashes of the messages just erased, by step, in case their raw input is yet to be written."""
+    """Hashes of just-erased messages by checkpoint id, to catch a raw input that arrives late."""
     replayed: LRUCache[Any, dict[str, Ranges]] = field(default_factory=latest_steps)
-    """As `Run.replayed`, for `update_state`, which has no run."""
+    """The same as `Run.replayed`, but for `update_state`, which has no run."""
     name: str = field(default_factory=lambda: secrets.token_hex(6))
     last_write: tuple[str, int] = ("", 0)
     """The last entry of the row's `writers` that this cache has seen."""
@@ -74,7 +75,7 @@ class ThreadCache:
                     self.versions[known.identity] = others
 
     def trim(self) -> int:
-        """Each time it has doubled, drop what no recent checkpoint uses. Returns its bytes."""
+        """Return the cache's size in bytes, first dropping unused items if it has doubled."""
         if self.weight > self.trim_at:
             if self.trim_at:
                 used = numbers_in(ref for each in self.manifests.values() for ref in each.refs())

@@ -13,9 +13,9 @@ from uuid import uuid4
 from lg_context.checkpoint.codec.references import LANES, VERSION, check_version
 
 WRITERS = 8
-"""With more workers than this taking turns on a thread, each has to read it afresh."""
+"""How many workers the row remembers. If more take turns, each must reread the thread."""
 SUMMARIES = LENGTHS = 16
-"""Only a run in flight needs these two lists, and few runs outlast so many erasures."""
+"""Entries kept in `summaries` and `redacted_lengths`. Few runs outlast this many erasures."""
 
 Name = str | int
 """A message's id, or its item's number if it has none."""
@@ -25,49 +25,49 @@ Name = str | int
 class ThreadRow:
     version: int = VERSION
     counts: list[int] = field(default_factory=lambda: [0] * LANES)
-    """How many items each lane has had."""
+    """How many item numbers have been given out in each series (see `LANES`)."""
     converted: bool = False
     """Whether none of the thread's checkpoints is in the stock saver's format."""
     linked: bool = True
-    """Whether all checkpoints have their links. Older ones get them at the first erasure."""
+    """Whether all checkpoints have their links. Missing ones are added at the first erasure."""
     holders: list[str] = field(default_factory=list)
-    """The addresses of the response caches that hold something of the thread."""
+    """The addresses of the response caches that have entries made from the thread."""
 
-    # These tell a process whether what it has in memory of the thread is still true.
+    # `epoch` and `writers` tell a process whether its `ThreadCache` is still valid.
     epoch: str = field(default_factory=lambda: uuid4().hex)
-    """Changes whenever a stored item does."""
+    """A random value that changes whenever a stored item is changed or deleted."""
     writers: dict[str, int] = field(default_factory=dict)
-    """The workers that added items last, and how many the thread then had."""
+    """The workers that last added items, each with the thread's item count at that time."""
 
-    # These say what the thread's messages are like.
+    # The next fields record what has been observed of the thread's messages.
     watched: list[str] = field(default_factory=list)
     """The channels that were seen to hold a conversation, besides those in the options."""
     by_content: bool = False
     """Whether a reducer drops or changes ids, so that only its content identifies a message."""
     has_reasoning: bool = False
     has_sources: bool = False
-    """Whether any message may have been made from a raw input, write or resume value."""
+    """Whether any raw input, write or resume value is linked as a possible copy of a message."""
     summaries: dict[str, int] = field(default_factory=dict)
-    """The latest messages that replaced others, each with the number of that erasure."""
+    """The ids of the latest replacements, each with the number of the erasure that it caused."""
 
-    # These are removals that cannot be erased yet.
+    # The next fields track removed messages that cannot be erased yet.
     held: list[Name] = field(default_factory=list)
     """Messages that were removed while another channel held them."""
     undecided: list[Any] = field(default_factory=list)
-    """What subgraphs dropped before their parents' checkpoints had arrived."""
+    """Removals in subgraphs, waiting for the enclosing graphs' checkpoints to arrive."""
     replaced: dict[str, Any] = field(default_factory=dict)
-    """For those of them that a summary replaced, what is to be read in their place."""
+    """The replacement of each removed message that has one, until the message is erased."""
 
-    # These keep a run in flight from storing again what was erased.
+    # The remaining fields keep a run in flight from storing again what was erased.
     erasures: int = 0
     """How many transactions have erased something. Each erasure is known by its number."""
     last_purge: int = 0
     last_redaction: int = 0
     last_supersession: int = 0
-    """The latest erasure of each kind: any purge, a purge of a text, and `erase_superseded`."""
+    """The numbers of the latest purge, text purge and `erase_superseded` erasure."""
     redacted_lengths: list[int] = field(default_factory=list)
     fence: str = ""
-    """A checkpoint id. Whoever writes under an older one may not have seen the last erasure."""
+    """A checkpoint id. A writer that builds on an older one may have missed the last erasure."""
 
     @classmethod
     def parse(cls, stored: str | None) -> "ThreadRow":
@@ -111,7 +111,7 @@ class ThreadRow:
     def notice(
         self, *, lost_ids: bool = False, reasoning: bool = False, source: bool = False
     ) -> None:
-        """Once one message has shown such a trait, it holds for the thread for good."""
+        """Record traits seen in a message. Once set, a trait stays set for the thread."""
         self.by_content |= lost_ids
         self.has_reasoning |= reasoning
         self.has_sources |= source
@@ -130,7 +130,7 @@ class ThreadRow:
         return waiting
 
     def expect_replacement(self, name: Name, replacement: Any) -> None:
-        """Say what is to be read in a message's place once it is erased, or with None, nothing."""
+        """Set the replacement to load once this message is erased. None clears it."""
         self.replaced.pop(str(name), None)
         self.replaced |= {str(name): replacement} if replacement else {}
 
@@ -138,7 +138,7 @@ class ThreadRow:
         self.replaced = {}
 
     def take_replacement(self, name: Name) -> dict[str, Any]:
-        """The present erasure puts this message's replacement in its place."""
+        """Remove and return a message's replacement, noting that this erasure introduces it."""
         replacement: dict[str, Any] = self.replaced.pop(str(name), {})
         for number, key in replacement.get("by", ()):
             _keep_last(self.summaries, str(key or number), self.erasures + 1, SUMMARIES)

@@ -11,7 +11,7 @@ from rich.table import Table
 from lg_context.extras import require
 from lg_context.window.usage import Usage
 
-ROWS = 40
+ROWS = 40  # The most rows in the printed table.
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Call:
     tokens: int
     unmanaged_cost: float
     cost: float
-    """Costs are in tokens of uncached input, so a cached token counts as a tenth."""
+    """Both costs are in tokens at the base price. A cached token counts 0.1, and a new one 1.25."""
     freed_by: list[str]
 
     @classmethod
@@ -40,7 +40,7 @@ def totals(calls: Sequence[Call]) -> dict[str, int]:
 
 
 def show(console: Console, calls: Sequence[Call], limit: int) -> None:
-    """A long run is shown by evenly spaced rows, and totalled whole."""
+    """Print a table of the calls, sampled evenly if there are many, and the totals of all."""
     table = Table(box=None, pad_edge=False)
     for heading in ("Call", "Unmanaged", "Managed"):
         table.add_column(heading, justify="right")

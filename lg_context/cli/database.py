@@ -34,9 +34,9 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change
 
 
 def serializer() -> Any:
-    """The application's serializer. By default, one that imports nothing that a database names."""
+    """Load the application's serializer, or else one that imports no class that the data names."""
     plain = JsonPlusSerializer(allowed_msgpack_modules=None)
-    # It warns of each class that it does not import, and here that is what we want.
+    # The serializer warns of each class that it does not import, which here is intended.
     logging.getLogger(JsonPlusSerializer.__module__).setLevel(logging.ERROR)
     try:
         if name := os.environ.get("LG_CONTEXT_SERDE"):
@@ -53,7 +53,7 @@ def serializer() -> Any:
 def open_checkpointer(
     target: str, *, write: bool = False, **options: Any
 ) -> Iterator[PurgingCheckpointer]:
-    """Open an existing database, by its SQLite path or Postgres URL. Failures are one line."""
+    """Open an existing database by SQLite path or Postgres URL. Errors become one-line messages."""
     is_postgres = target.startswith(POSTGRES_URLS)
     failure = require("psycopg", "postgres").Error if is_postgres else sqlite3.Error
     try:
@@ -88,7 +88,7 @@ def connect(target: str, write: bool) -> sqlite3.Connection:
 
 
 def plain(value: object) -> str:
-    """Text that cannot steer a terminal."""
+    """The value as text, with control characters escaped so that they cannot affect a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
@@ -108,7 +108,7 @@ def progress(thread_ids: Collection[str], doing: str) -> Iterable[str]:
 
 
 def text_from(value: str) -> str:
-    """`-` reads the text from standard input, which keeps it out of the shell's history."""
+    """The argument itself, or for `-` standard input, which keeps it out of the shell's history."""
     return sys.stdin.buffer.read().decode("utf-8-sig").strip() if value == "-" else value
 
 

@@ -27,7 +27,7 @@ from lg_context.window.tokens.counter import Counter as TokenCounter
 from lg_context.window.usage import Usage
 
 ABSENT = ("summarized", "trimmed")
-EXCERPT = 70
+EXCERPT = 70  # Characters shown of each message, without --full.
 
 
 class Row(TypedDict):
@@ -39,7 +39,7 @@ class Row(TypedDict):
 
 
 def rows_of(prompt: Prompt, counter: TokenCounter) -> Iterator[Row]:
-    """The prompt in order, with the messages that have left it where they once stood."""
+    """A row for each message of the prompt, and for each that has left it, in their order."""
 
     def row(status: str, message: BaseMessage) -> Row:
         tokens = counter.step([message])

@@ -19,7 +19,7 @@ from lg_context.cli.database import (
 
 
 def show(receipt: Receipt, cleared: server.Cleared | None, as_json: bool) -> None:
-    """Print a receipt, and fail if it leaves something that was asked for."""
+    """Print a receipt, and fail if anything that was to be erased remains or was not found."""
     if as_json:
         complete = receipt.complete and (not cleared or cleared.complete)
         extra = {"server": asdict(cleared)} if cleared else {}
@@ -93,7 +93,7 @@ def purge(
                 "A summary has replaced that message, and is the thread's only memory of it. "
                 "Use --text to redact the summary, or --drop-summaries to lose it."
             ) from None
-        # A mistyped id must not cost the thread its runs.
+        # If no id was found, it may be a typo, so the server's run records are not deleted.
         mistyped = bool(ids) and set(ids) == set(receipt.not_found)
         cleared = served.clear(text, dry_run) if served and not mistyped else None
     show(receipt, cleared, as_json)

@@ -25,11 +25,11 @@ from lg_context.window.usage import Usage
 from lg_context.window.window import Window
 
 LONG = 200  # From this many calls on, there is a progress bar.
-SEARCHED = 1000  # Recall searches only so many messages, or a replay would take quadratic time.
+SEARCHED = 1000  # Recall searches at most this many messages, or a replay would be quadratic.
 
 
 def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accounts.Call]:
-    """Each recorded reply is one model call, managed by the nodes that `build_agent` has."""
+    """Replay the conversation through `build_agent`'s nodes, yielding a `Call` for each reply."""
     pipeline = Pipeline(budget, None, None, {"recall": {"max_messages": SEARCHED}})
     plan, before = Plan(), Usage()
     for at, reply in enumerate(conversation):

@@ -1,7 +1,7 @@
 """`purge --server`: the copies that a LangGraph server keeps outside its checkpointer.
 
-They are each run's input, and the thread's latest values. Its API can edit neither, so runs are
-deleted, and the thread is made to read its checkpoint again.
+The server keeps each run's input and the thread's latest values. Its API can edit neither, so we
+delete the runs, and make the server read the thread's checkpoint again.
 """
 
 import os
@@ -28,8 +28,8 @@ from lg_context.cli.database import plain
 from lg_context.messages.redaction import Redactor
 from lg_context.upstream.channels import FORK
 
-PAGE = 100
-TIMEOUTS = (5, 120, 120, 5)  # A wrong URL fails in seconds, and a long thread has two minutes.
+PAGE = 100  # Runs or cron jobs fetched in one request.
+TIMEOUTS = (5, 120, 120, 5)  # Seconds to connect, read, write and get a pooled connection.
 STAMP = "lg_context_purged_at"
 REFUSED = "Put its key in LANGGRAPH_API_KEY, or a bearer token in LG_CONTEXT_SERVER_TOKEN."
 OTHER_DATABASE = (
@@ -40,13 +40,13 @@ OTHER_DATABASE = (
 
 @dataclass(frozen=True)
 class Cleared:
-    """What the server gave up, or would."""
+    """What was deleted from the server, or would be in a dry run."""
 
     runs: int
     replayable: bool
     """Whether a run was streamed resumably: the server keeps such events in its memory."""
     remaining: tuple[str, ...]
-    """What still holds the text, and cannot be edited."""
+    """The places on the server that still hold the text, and cannot be edited."""
 
     @property
     def complete(self) -> bool:
@@ -70,7 +70,7 @@ def show(cleared: Cleared, dry_run: bool, as_json: bool) -> None:
 
 
 def credentials() -> dict[str, Any]:
-    """Only the keys set for this command, as the SDK would send LangSmith's to any URL."""
+    """The credentials for the server. Left to itself, the SDK sends LangSmith's key to any URL."""
     token = os.environ.get("LG_CONTEXT_SERVER_TOKEN", "").strip()
     return {
         "api_key": os.environ.get("LANGGRAPH_API_KEY", "").strip() or None,
@@ -80,7 +80,10 @@ def credentials() -> dict[str, Any]:
 
 @contextmanager
 def connect(url: str | None, engine: Operations, thread_id: str) -> Iterator["Server | None"]:
-    """The server, once it is known to be fit for a purge. No error repeats the URL's password."""
+    """Connect to the server, and check that the thread is idle and in this database.
+
+    No error repeats the URL, since it may hold a password.
+    """
     if url is None:
         yield None
         return
@@ -112,7 +115,7 @@ class Server:
     thread_id: str
 
     def latest(self) -> Address:
-        """The checkpoint that an idle thread is at."""
+        """The thread's latest checkpoint. Fails if the thread is busy or not in our database."""
         if self.client.threads.get(self.thread_id)["status"] == "busy":
             raise click.ClickException("The thread has a run under way. Wait for it, or cancel it.")
         served = self.client.threads.get_state(self.thread_id)["checkpoint"]
@@ -125,7 +128,7 @@ class Server:
         return bool(self.engine.find(at.config, limit=1))
 
     def clear(self, text: str | None, dry_run: bool) -> Cleared:
-        """Delete the runs that hold `text`, or all if it is None, as inputs lack ids."""
+        """Delete the runs that hold `text`. With None delete all, as inputs lack message ids."""
         redact = Redactor([text]) if text else None
         runs = listed(partial(self.client.runs.list, self.thread_id))
         doomed = [
@@ -145,8 +148,7 @@ class Server:
         return Cleared(len(doomed), replayable, self.remaining(redact, dry_run) if redact else ())
 
     def stamp(self, latest: Address) -> None:
-        """Mark a checkpoint and read the mark through the server, to prove that it uses this
-        database.
+        """Prove that the server uses this database, by writing a mark and reading it via the API.
 
         If we had been given a backup, deleting runs would delete the real checkpoints with them.
         """
@@ -168,7 +170,7 @@ class Server:
         self.engine.change(self.thread_id, lambda thread: retention.delete_runs(thread, {fork}))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
-        """A run's checkpoints would be deleted with it, so they first get another run id."""
+        """Delete runs. Their checkpoints first get another run id, or they would be deleted too."""
         with self.engine.transaction() as tx:
             checkpoints = tx.find_runs(run_ids)
         self.relabel(checkpoints, lambda old: {"run_id": str(uuid5(NAMESPACE_OID, old["run_id"]))})

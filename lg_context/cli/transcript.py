@@ -18,7 +18,7 @@ _ROLES = ("system", "developer", "user", "human", "assistant", "ai", "tool", "fu
 
 
 class TranscriptError(ValueError):
-    """The file is no transcript. The message says where, and never quotes the conversation."""
+    """The file is not a valid transcript. The error says where, and never quotes the chat."""
 
 
 def read_conversations(file: IO[bytes]) -> list[list[BaseMessage]]:
@@ -69,7 +69,7 @@ def _is_message(value: Any) -> bool:
 
 
 def _conversations(value: Any) -> list[list[Any]]:
-    """A list of messages, an object that holds one, or a list of either."""
+    """Split JSON into conversations. It may be a message list, an object with one, or several."""
     if _is_message(value):
         return [[value]]
     if isinstance(value, list) and not any(map(_is_message, value)):
@@ -113,7 +113,7 @@ def _message(item: Any, where: str) -> BaseMessage:
         ) from None
     if message.type == "remove":
         raise TranscriptError(f"{where} is a RemoveMessage. Export the state, not its updates.")
-    # A recorded count is of the prompt that was sent then, not of the one that we would send.
+    # The recorded token usage is dropped, as it measures the original prompt and not ours.
     recorded = {"usage_metadata": None} if message.type == "ai" else {}
     return message.model_copy(update={"id": where, "response_metadata": {}, **recorded})
 
@@ -135,7 +135,7 @@ def _tidied(item: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 def _with_arguments(call: Any) -> Any:
-    """Models do write arguments that are not JSON, and those are sent and billed like any."""
+    """The call with its arguments parsed. Invalid JSON is kept as text, since it is billed too."""
     function = call.get("function") if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(text := function.get("arguments"), str):
         return call

@@ -7,12 +7,12 @@ from lg_context.messages.fields import Block, field, fields_of, mark, native, na
 
 
 def is_call(value: Any) -> bool:
-    """Whether a value has the form of LangChain's tool calls. An approval's copy lacks the id."""
+    """Whether a value looks like a LangChain tool call. It needs no id, as approvals omit it."""
     return isinstance(value, dict) and "args" in value and isinstance(value.get("name"), str)
 
 
 def calls(message: Any) -> list[Mapping[str, Any]]:
-    """The calls that need a result. Clients send malformed calls back too, so those count."""
+    """The message's tool calls that need a result, malformed ones too, as clients send those."""
     fields = fields_of(message)
     listed: list[Mapping[str, Any]] = []
     for some in (fields.get("tool_calls"), fields.get("invalid_tool_calls")):
@@ -20,7 +20,7 @@ def calls(message: Any) -> list[Mapping[str, Any]]:
             listed += (call for call in some if isinstance(call, dict))
     if not isinstance(fields.get("content"), list) or role(message) != "ai":
         return listed
-    # LangChain does not list OpenAI's computer tool, nor the blocks of a message made by hand.
+    # `tool_calls` omits OpenAI's computer tool, and call blocks in a message built by hand.
     blocks = [*native_blocks(message), *map(native, mark(message, "tool_outputs") or ())]
     settled = {call.get("id") for call in listed}
     settled.update(b.get("call_id") for b in blocks if str(b.get("type")).endswith("_output"))
@@ -47,14 +47,13 @@ def result_id(block: Any) -> str | None:
 
 
 def answered_ids(message: Any) -> list[str]:
-    """The ids of the calls that a message answers."""
     own = field(message, "tool_call_id")
     ids = [own] if own else [own, *map(result_id, native_blocks(message))]
     return [id_ for id_ in ids if isinstance(id_, str)]
 
 
 class Pair(NamedTuple):
-    """The places of a call and of a result that answers it."""
+    """The positions of the messages with a tool call and with its result, and the call's id."""
 
     call: int
     result: int
@@ -62,10 +61,10 @@ class Pair(NamedTuple):
 
 
 def pairs(messages: Mapping[int, Any]) -> Iterator[Pair]:
-    """Each result with its call, given the messages by their places, in order.
+    """Pair each tool result with its call. `messages` maps positions to messages, in order.
 
-    Some providers reuse ids, so a result answers the last call before it that has its id. With
-    none before it, it answers the first one after.
+    Some providers reuse ids, so a result answers the last earlier call with its id. If there is no
+    earlier one, it answers the first later one.
     """
     made = {place: call_ids(message) for place, message in messages.items()}
     caller = {id_: place for place in reversed(made) for id_ in made[place]}

@@ -15,7 +15,7 @@ SPEAKER_NAMES = {"human": "User", "ai": "Assistant", "tool": "Tool", "system": "
 
 
 def is_screenshot(message: BaseMessage) -> bool:
-    """Whether this answers OpenAI's computer tool, which takes nothing but an image."""
+    """Whether the message is a result for OpenAI's computer tool, which must be an image."""
     kind = "computer_call_output"
     return mark(message, "type") == kind or has_block(message, kind)
 
@@ -58,7 +58,7 @@ def _standard(block: Block) -> Iterator[Block]:
 
 
 def is_attachment(block: str | dict[str, Any]) -> bool:
-    """Whether a block of a message's `content`, in any provider's form, is a file and no text."""
+    """Whether a content block, in any provider's form, holds only files and has no text."""
     return all(b["type"] in ATTACHMENTS and "text" not in b for b in blocks(HumanMessage([block])))
 
 
@@ -83,7 +83,7 @@ def _block_text(block: Block) -> str:
 
 
 def plain(message: BaseMessage) -> str:
-    """The `body` and the tool calls. Stored quotes are offsets into it, so it must not shift."""
+    """The `body` plus a line per tool call. Stored spans index this text, so keep its format."""
     if not (made := calls(message)):
         return body(message)
     lines = [f"[called {call['name']} with {as_json(call['args'])}]" for call in made]

@@ -1,4 +1,4 @@
-"""A message's fields, whether it is an object, or a dict or a pair that is not converted yet."""
+"""Reading a message's fields, be it an object, a dict or a `(role, content)` pair."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ OPENAI_ROLES = {"human": "user", "ai": "assistant", "system": "system"}
 """OpenAI's word for each of LangChain's roles."""
 LANGCHAIN_ROLES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
 SPEAKERS = {*OPENAI_ROLES, *LANGCHAIN_ROLES, "tool", "function", "chat"}
-"""Every word by which a dict or a pair may say who speaks."""
+"""Every role name that a message given as a dict or a pair may use."""
 
 _CALL_FIELDS = ("tool_calls", "invalid_tool_calls", "tool_call_id", "status")
 _SENT = ("type", "role", "name", "content", "additional_kwargs", *_CALL_FIELDS)
@@ -19,7 +19,7 @@ Block = Mapping[str, Any]
 
 
 def fields_of(message: Any) -> Mapping[str, Any]:
-    """This avoids `getattr`, which is slow on a Pydantic model that lacks the attribute."""
+    """The message's fields by name. `getattr` is slow on a Pydantic model that lacks the field."""
     if not isinstance(message, _UNCONVERTED):
         return message.__dict__  # type: ignore[no-any-return]
     if isinstance(message, dict):
@@ -33,13 +33,13 @@ def field(message: Any, name: str) -> Any:
 
 
 def mark(message: Any, name: str) -> Any:
-    """One of a message's `additional_kwargs`, which a dict may have among its own keys."""
+    """Look `name` up in the message's `additional_kwargs`, or else among its own fields."""
     fields = fields_of(message)
     return (fields.get("additional_kwargs") or {}).get(name, fields.get(name))
 
 
 def role(message: Any) -> str:
-    """LangChain's word for who speaks, such as `human`, for chunks and OpenAI's roles too."""
+    """The role under LangChain's name, such as `human`, even for a chunk or an OpenAI dict."""
     fields = fields_of(message)
     speaker = str(fields.get("role") or fields.get("type"))
     if speaker in ("human", "ai", "tool"):
@@ -50,7 +50,7 @@ def role(message: Any) -> str:
 
 
 def is_plain(message: BaseMessage) -> bool:
-    """Whether a user or a model says some text in it, and it holds nothing else."""
+    """Whether this is a user's or a model's message with some text and nothing else."""
     fields = message.__dict__
     return (
         fields["type"] in ("human", "ai")
@@ -62,7 +62,7 @@ def is_plain(message: BaseMessage) -> bool:
 
 
 def fingerprint(message: BaseMessage) -> int:
-    """A hash of all that a provider is sent of a message. It differs from process to process."""
+    """A hash of the fields that are sent to a provider. It is valid only in this process."""
     fields = message.__dict__
     if is_plain(message):
         return hash((fields["type"], fields["name"], fields["content"]))
@@ -70,7 +70,7 @@ def fingerprint(message: BaseMessage) -> int:
 
 
 def hash_of(value: Any) -> int:
-    """Strings remember their hashes, so a large one is read only once."""
+    """Hash nested dicts and lists. Python caches each string's hash, so a repeat is cheap."""
     if isinstance(value, dict):
         return hash((*value, *map(hash_of, value.values())))
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Telling what a user said from what only stands in the user's role or holds a place."""
+"""Telling a user's own messages from summaries, tool results, fillers and stand-ins."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ def is_stand_in(message: Any) -> bool:
 
 
 def is_filler(message: Any) -> bool:
-    """Whether it only holds a place. A stand-in for a result does more: it answers a call."""
+    """Whether the message is a filler, or a stand-in that answers no tool call."""
     return mark(message, OURS) == "filler" or (is_stand_in(message) and not answered_ids(message))
 
 
 def is_request(message: Any) -> bool:
-    """Whether a user wrote it. Our summaries and Anthropic's tool results have that role too."""
+    """Whether a user wrote the message. Summaries and tool results can have the user's role too."""
     if role(message) != "human":
         return False
     return not (mark(message, OURS) or is_stand_in(message) or answered_ids(message))
@@ -32,5 +32,5 @@ def replaced_ids(message: Any) -> list[str]:
 
 
 def is_marked_summary(message: Any) -> bool:
-    """Whether a message says that it is a summary, as ours and LangChain's do."""
+    """Whether the message is marked as a summary, by us or by LangChain."""
     return bool(replaced_ids(message)) or mark(message, "lc_source") == "summarization"

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 PLACEHOLDER = "[redacted]"
-MIN_BYTES = 4  # A shorter text would match all over a thread. A PIN is just long enough.
+MIN_BYTES = 4  # A shorter text to purge would match all over. A PIN is just long enough.
 TOKEN_LENGTH = 12
-"""From this length on, a mix of letters and digits does not turn up by chance."""
+"""From this many characters on, a mix of letters and digits does not occur by chance."""
 ESCAPE_DEPTH = 4
-"""A URL inside JSON inside a tool's JSON result, quoted by an error, is escaped four times."""
+"""The most layers of escaping to undo. A URL in JSON in a JSON result in an error has four."""
 BASE64_LENGTH = 60
-"""Base64 is often wrapped at 64 or 76 characters a line, and few words or paths are that long."""
+"""The fewest characters taken for base64. Its lines often have 64 or 76, and few words do."""
 
 Span = tuple[int, int]
 
@@ -53,7 +53,7 @@ class Escaping(NamedTuple):
         return self.pattern.sub(lambda match: self.decode(match[0]), string)
 
     def restore(self, string: str, spans: list[Span]) -> list[Span]:
-        """Where these spans of `undo(string)` are in `string`."""
+        """Convert spans of `undo(string)` to the corresponding spans of `string`."""
         ends, shifts = [0], [0]
         for match in self.pattern.finditer(string):
             shifts.append(shifts[-1] + len(match[0]) - len(self.decode(match[0])))
@@ -114,7 +114,7 @@ def check_text(text: str) -> None:
 
 
 def is_token(text: str) -> bool:
-    """Whether a text is a key or a long number, and so matches inside a longer word too."""
+    """Whether a text looks like an API key or a long number, and so may match inside a word."""
     if LONG_NUMBER.fullmatch(text):
         return True
     mixed = re.search(r"[^\W\d_]", text) and re.search(r"\d", text)
@@ -123,7 +123,7 @@ def is_token(text: str) -> bool:
 
 
 def is_distinctive(text: str) -> bool:
-    """Whether a text is surely the same thing wherever it stands, and never a coincidence."""
+    """Whether a text is a key, long number or e-mail address, and so never matches by chance."""
     return is_token(text) or bool(EMAIL.fullmatch(text))
 
 
@@ -131,7 +131,7 @@ class Found(NamedTuple):
     spans: list[Span]
     """The matches, in order and without overlaps."""
     inside: int
-    """How often a text stands inside a longer word, an address, a UUID or base64."""
+    """How many other occurrences lie inside a longer word, an address, a UUID or base64."""
 
 
 class Matcher:
@@ -156,7 +156,7 @@ class Matcher:
         return Found(_merged(whole), len(partial.difference(whole)))
 
     def _search(self, string: str) -> dict[bool, list[Span]]:
-        """The spans of the texts as they are written, by whether each is a whole match."""
+        """Find the texts without undoing escapes. Whole matches go under True, others False."""
         folded, found = fold(string), dict[bool, list[Span]]()
         starts: list[int] | range | None = None
         for text, pattern in self.patterns.items():
@@ -178,20 +178,20 @@ def _pattern(folded: str) -> re.Pattern[str]:
     if LONG_NUMBER.fullmatch(folded):
         opening = "" if folded[0].isdigit() else re.escape(folded[0]) + "?"
         return re.compile(opening + SEPARATOR.join(re.findall(r"\d", folded)))
-    # A line may break at a space, and a URL's query writes one as a plus.
+    # A space may have become a line break, or a plus sign in a URL's query.
     return re.compile(r"[\s+]+".join(map(re.escape, folded.split())))
 
 
 def _anchor(text: str) -> str:
-    """The text's longest run of plain letters and digits, which every escaping leaves as it is."""
+    """The text's longest run of ASCII letters and digits, which any match must contain."""
     plain = unicodedata.normalize("NFKC", text).lower()
     return "" if LONG_NUMBER.fullmatch(plain) else max(re.split("[^a-z0-9]", plain), key=len)
 
 
 def _unescaped(string: str) -> Iterator[tuple[str, list[tuple[Escaping, str]]]]:
-    """The string under each sequence of decodings that changes it, with those decodings.
+    """Yield the string and each unescaped form of it, with the decodings that led there.
 
-    No single view will do, since a password may itself hold a backslash or a percent sign.
+    Every form must be searched, since a password may itself hold a backslash or a percent sign.
     """
     views: list[tuple[str, list[tuple[Escaping, str]]]] = [(string, [])]
     seen = {string}
@@ -211,7 +211,7 @@ def _starts(string: str, folded: str) -> list[int] | range:
 
 
 def _is_encoded(string: str, start: int, end: int) -> bool:
-    """Whether a span lies in a UUID or in base64, where `-`, `+` and `/` are no edge of a word."""
+    """Whether a span lies in a UUID or in base64, where `-`, `+` and `/` do not end a word."""
     if not BASE64.fullmatch(string, start, end):
         return False
     before = string[max(0, start - BASE64_LENGTH) : start]

@@ -1,7 +1,7 @@
 """Taking a model's reasoning out of its reply.
 
-Reasoning comes signed or encrypted, so it can be neither searched nor edited, and the provider can
-read it again. Whatever the model could see must be assumed to be in it.
+Reasoning comes signed or encrypted, so we can neither search nor edit it, but the provider can
+still read it. We must assume that it contains anything that the model could see.
 """
 
 from typing import Any
@@ -24,7 +24,7 @@ SEALED_FIELDS = {
 }
 # Signatures are looked for only under these fields, and so never in a call's arguments.
 CARRIERS = {"extras", "extra_content", "google", "provider_specific_fields", "tool_calls", "value"}
-# OpenAI refuses these items without the reasoning that led to them, so they go with it.
+# OpenAI refuses these blocks without the reasoning that led to them, so they are dropped too.
 HOSTED_CALLS = (
     "web_search_call",
     "file_search_call",
@@ -65,7 +65,7 @@ def _is_sealed(block: Any, by_openai: bool) -> bool:
     kind = block.get("type")
     if kind == "non_standard":
         return _is_sealed(block.get("value"), by_openai)
-    if kind == "compaction":  # Claude's is plain text, which redaction can edit.
+    if kind == "compaction":  # Claude's compaction block is plain text, so it can be redacted.
         return "encrypted_content" in block
     return kind in SEALED_BLOCKS or (by_openai and kind in HOSTED_CALLS)
 
@@ -83,7 +83,7 @@ def _unsigned(value: Any) -> Any:
 
 
 def _without_loose(fields: dict[str, Any], by_openai: bool = False) -> dict[str, Any]:
-    """Without the reasoning that some clients keep beside the content."""
+    """The fields without the reasoning that some clients store outside the content."""
     if fields.get("reasoning"):
         fields = _dropped(fields, "reasoning")
     if fields.get("reasoning_content"):  # DeepSeek refuses a tool call that lacks this field.

@@ -27,7 +27,7 @@ STRUCTURE = frozenset(
     encrypted_content encrypted_index usage usage_metadata token_usage model model_name
     model_provider finish_reason stop_reason lc_source lg_context lg_context_replaces""".split()  # noqa: SIM905
 )
-# The fields that hold more such parts. What any other field holds is the user's data.
+# The fields in which `STRUCTURE` fields can be nested. Any other field holds the user's data.
 NESTED = frozenset(
     """content tool_calls invalid_tool_calls tool_call_chunks additional_kwargs response_metadata
     function function_call extras value source image_url image document file input_audio audio
@@ -42,10 +42,9 @@ JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|-?\d[\d.eE+-]*|true|fals
 
 
 class Redactor:
-    """Gives a value with the texts replaced, or the same object if it held none of them.
+    """Call it on a value to get a copy with `texts` redacted, or the same object if none occurs.
 
-    Args:
-        is_id: Whether a string is the id of a message, which other values may refer to.
+    `is_id` tells whether a string is a message's id, which is kept since values may refer to it.
     """
 
     def __init__(
@@ -58,11 +57,11 @@ class Redactor:
         }
         """The phone and card numbers among the texts, as digits alone."""
         self.left = 0
-        """How many matches were left, inside longer words or as part of the structure."""
+        """How many matches were not redacted, being inside longer words, ids, names or files."""
         self.remains = 0
-        """How many of those are surely the secret itself, as in an id, a name or an attachment."""
+        """How many of the `left` matches are surely the secret itself, and no coincidence."""
         self.lengths: set[int] = set()
-        """The lengths of what was replaced."""
+        """The length, in characters, of each match that was replaced."""
 
     def __call__(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, str):
@@ -79,13 +78,13 @@ class Redactor:
         inner = dict(parts(value))
         if is_pair(value):
             inner.pop(next(iter(inner)))  # The role in ("user", "Hello").
-        # A field's name is left, but one that equals the text may be data, so it is reported.
+        # Field names are not redacted, but one that equals a text may be data, so it is reported.
         if isinstance(value, dict):
             self.remains += sum(self.is_field_name(k) and k in self.matcher.texts for k in value)
         return self.edited(value, {key: self(part, depth + 1) for key, part in inner.items()})
 
     def cautious(self, value: Any) -> Any:
-        """Redact only keys, long numbers and addresses, as the plan's other words are our own."""
+        """Redact only keys, long numbers and e-mail addresses, to spare the plan's own words."""
         return Redactor(self.distinctive.texts, self.is_id)(value)
 
     def is_number(self, number: str) -> bool:
@@ -93,7 +92,7 @@ class Redactor:
         return not self.matcher.texts.isdisjoint((number, whole)) or whole in self.numbers
 
     def envelope(self, value: Any, depth: int) -> Any:
-        """Redact a message or one of its parts, whose fields are known by name."""
+        """Redact a message, block or tool call, sparing the fields that providers match on."""
         if isinstance(value, list):
             return self.edited(value, dict(enumerate(self.block(v, depth + 1) for v in value)))
         if isinstance(value, str) or not (fields := parts(value)):
@@ -117,7 +116,7 @@ class Redactor:
         return self.edited(value, new)
 
     def block(self, block: Any, depth: int) -> Any:
-        """An attachment whose URL is redacted goes whole, as no provider could fetch it."""
+        """Redact a content block. An attachment with a redacted URL is useless, so it goes."""
         new = self.envelope(block, depth)
         if new is not block and ATTACHMENT.fullmatch(str(parts(block).get("type"))):
             urls = {text for text in strings(block) if re.match(r"\w+://\S+$", text)}
@@ -134,7 +133,7 @@ class Redactor:
         return self.spare(key) if self.is_field_name(key) or type(key) is not str else self(key)
 
     def is_field_name(self, key: Any) -> bool:
-        """A key such as "mark" names a field, while "Mark" or an address is data."""
+        """Whether a dict key is a field's name, like "mark", and not data, like "Mark"."""
         is_word = isinstance(key, str) and FIELD_NAME.fullmatch(key)
         return bool(is_word) and not (key[0].isupper() and key in self.matcher.texts)
 
@@ -160,7 +159,7 @@ class Redactor:
         return "".join(pieces) + string[position:] if pieces else string
 
     def edits(self, string: str, spans: list[Span]) -> Iterator[tuple[Span, str]]:
-        """What to put where. A string of JSON, such as a call's arguments, stays valid JSON."""
+        """Yield each span to replace and its replacement, chosen so that JSON stays valid."""
         tokens = list(JSON_TOKEN.finditer(string)) if _is_json(string) else []
         starts = [token.start() for token in tokens]
         escaped = {m.start() + 1 for m in BACKSLASHES.pattern.finditer(string)} if tokens else ()
@@ -185,7 +184,7 @@ class Redactor:
         return data if (new := self.string(text)) is text else type(data)(new.encode())
 
     def attachment(self, data: bytes | bytearray) -> None:
-        """An edit would corrupt a file, so the receipt says when one holds the text."""
+        """Count a file that holds a text for the receipt. Redacting would corrupt the file."""
         try:
             holds = self.matcher.holds(data.decode())
         except UnicodeDecodeError:
@@ -243,8 +242,8 @@ def _with_keys(mapping: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
 def recover(redacted: Any, original: Any, lengths: Collection[int]) -> set[str]:
     """The texts whose redaction turns the strings of `original` into those of `redacted`.
 
-    A purge stores nothing of its text but the length. This is how another process, whose run
-    still holds the original, finds out what it must not write again.
+    A purge stores only the length of its text. A run in another process, which still holds the
+    original, uses this to find out which text it must not store again.
     """
     texts: set[str] = set()
     for after, before in zip(strings(redacted), strings(original), strict=False):
@@ -254,7 +253,7 @@ def recover(redacted: Any, original: Any, lengths: Collection[int]) -> set[str]:
 
 
 def _gaps(pieces: list[str], whole: str, lengths: Collection[int]) -> set[str]:
-    """What `whole` has between these pieces, if it is made of them and gaps of these lengths."""
+    """The substrings of `whole` between `pieces`, or none unless each has one of `lengths`."""
     gaps, at = set(), len(pieces[0])
     for number, piece in enumerate(pieces[1:], 2):
         sizes = [len(PLACEHOLDER)] if whole.startswith(PLACEHOLDER, at) else sorted(lengths)

@@ -1,4 +1,4 @@
-"""What is known of texts that have been searched, so that each is read and embedded once."""
+"""An in-memory index of the texts searched so far, so that each is split and embedded once."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -15,22 +15,23 @@ if TYPE_CHECKING:
     from lg_context.search.scores import Corpus, Found
 
 MEMORY, KEYWORD_MEMORY = 256 * 2**20, 32 * 2**20
-"""Bytes of index kept, with and without vectors. Vectors cost money or seconds to make again."""
+"""An index's size limit in bytes, with and without vectors. Vectors are costly to make again."""
 BATCH = 64
 """Passages in one call of the embeddings, which is within every provider's limit."""
 EMBEDDED_OF_A_TEXT, EMBEDDED_IN_A_SEARCH = 32, 2048
-"""These bound a turn's wait. Keywords still reach the other passages, and later turns catch up."""
+"""The most passages to embed per text and per search, which bounds a turn's wait. Keywords still
+find the rest. Later searches make up for the second limit, but not for the first."""
 QUERY = 2000
-"""Characters read of a long query, from its start and its end, where the question usually is."""
+"""The most characters read of a query: its start and its end, where the question usually is."""
 TOOLS = ("tools",)
-"""The scope of all tools' descriptions. No thread's id is a tuple."""
+"""The scope under which tools are indexed. It is a tuple, so that it equals no thread's id."""
 
 
 class Texts(NamedTuple):
-    """The texts to search. One is read only if its key, a hash of its content, is new."""
+    """The texts to search. `keys` are their hashes, and `read(i)` fetches the text at `i`."""
 
     scope: Hashable
-    """What is dropped from the index together: a thread's id, or `TOOLS`."""
+    """The group that the texts are indexed and dropped with: a thread's id, or `TOOLS`."""
     keys: list[int]
     read: Callable[[int], str]
 
@@ -41,7 +42,7 @@ class Scope:
     """The passages of each text and query, by its key. Other branches of a thread share them."""
     corpus: "Corpus | None" = None
     """The texts that were searched last, which the next search usually only extends."""
-    memory: int = OVERHEAD
+    memory: int = OVERHEAD  # In bytes.
 
     def passages(self, key: int, read: Callable[[], list[Passage]]) -> list[Passage]:
         if (known := self.texts.get(key)) is None:
@@ -51,10 +52,10 @@ class Scope:
 
 
 class Index:
-    """It holds hashes, offsets and vectors, and never text.
+    """The hashes, offsets and vectors of searched texts. It never holds the text itself.
 
-    Texts are known by their content and each search names its own, so an edit, a fork or an id
-    that another thread uses too cannot bring a wrong result.
+    Texts are keyed by content and each search lists its own, so an edit, a fork or a message id
+    that another thread also uses cannot cause a wrong result.
     """
 
     def __init__(self, embeddings: Embeddings | None) -> None:
@@ -70,7 +71,7 @@ class Index:
     def search(
         self, texts: Texts, queries: Sequence[str], thread: Hashable, timeout: float
     ) -> "Flow[Found]":
-        """Match `thread`'s queries against the texts. The code between its requests blocks."""
+        """Score the texts against each query. This flow also blocks between its I/O requests."""
         from lg_context.search.scores import EMPTY, Found, Match
 
         self.threads.put(thread, own := self.threads.get(thread) or Scope())
@@ -89,7 +90,7 @@ class Index:
         except Exception as caught:
             error = caught.with_traceback(None)
         if scope.memory > self.limit and len(scope.texts) > 2 * len(texts.keys):
-            # Most of it is from edits and other branches, which now go.
+            # Over half of the texts are not in this search, such as old edits, so drop those.
             scope.texts = {key: scope.texts[key] for key in texts.keys if key in scope.texts}
             scope.memory = sum(passage.memory for passage in corpus.passages)
         if self.threads.get(thread) is own:  # The thread may have been erased during the search.

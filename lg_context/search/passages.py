@@ -1,4 +1,4 @@
-"""The unit of search: a stretch of a text, known by its offsets, term hashes and vector."""
+"""Passages, the unit of search. Each keeps its offsets, term hashes and vector, but no text."""
 
 from array import array
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from lg_context.search.terms import terms
 
-WIDTH = 700  # A passage is a paragraph, measured in bytes, since those track tokens in any script.
-LONGEST = 20_000_000  # Only so many characters of one text are searched, to bound memory.
+WIDTH = 700  # A passage's rough size limit in bytes, which track tokens in any script.
+LONGEST = 20_000_000  # At most this many characters of one text are searched, to bound memory.
 OVERHEAD = 400  # A passage's Python objects take about this many bytes.
 _BREAKS = (("\n",), (". ", "。", "？", "！"), (" ", ",", "，"))
 
@@ -17,7 +17,7 @@ class Passage:
     start: int
     end: int
     size: int
-    """Its length in bytes of UTF-8."""
+    """The passage's length in bytes of UTF-8."""
     terms: bytes
     """A 64-bit hash of each term, which Python salts for this process."""
     vector: bytes = b""
@@ -43,7 +43,7 @@ def _size(text: str) -> int:
 
 
 def _cuts(text: str) -> Iterator[tuple[int, int]]:
-    """Adjoining ranges that end, where they can, with a line, a sentence or a word."""
+    """Cut a text into ranges of up to about `WIDTH` bytes, at line, sentence or word ends."""
     start = 0
     while start < len(text):
         sample = text[start : start + WIDTH]

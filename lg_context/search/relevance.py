@@ -10,25 +10,26 @@ from lg_context.search.scores import Found, Match, Scores, best, fused
 
 Mask = NDArray[np.bool_]
 
-# These were chosen on three of LoCoMo's chats, to quote much evidence and little else.
+# These were tuned on three chats of the LoCoMo benchmark, to quote much evidence and little else.
 MEANING = 0.5  # Embeddings have this share of a passage's score, and keywords the rest.
-NEIGHBOURS = 0.3 * 0.6 ** np.arange(6)  # A passage lends these shares to those 1, 2, ... away.
-CUTOFF_UNSURE, CUTOFF_SURE = 0.28, 0.1  # A passage needs this share of the best score to be quoted.
-UNCONFIRMED = 0.5  # Shared words alone are weaker evidence when embeddings could have agreed.
-# Confidence rises from 0 to 1 over each of the following ranges.
-COVERAGE = (0.18, 0.35)  # A passage holds this share of the query's terms.
-NEARNESS = (0.35, 0.45)  # A passage has this cosine with the query.
-LEAD_IF_SOUGHT = (0.65, 1.3)  # A passage scores this many times the best that the prompt holds.
-LEAD = (1.5, 2.5)  # A request that seeks nothing mostly carries on, so it needs a clearer lead.
+NEIGHBOURS = 0.3 * 0.6 ** np.arange(6)  # The share of a score lent to passages 1, 2, ... away.
+# To be quoted, a passage needs this share of the best score, at confidence 0 and at confidence 1.
+CUTOFF_UNSURE, CUTOFF_SURE = 0.28, 0.1
+UNCONFIRMED = 0.5  # Coverage is scaled by this if there are vectors, as words then prove less.
+# Each pair is a range, over which the confidence that quotes will help rises from 0 to 1.
+COVERAGE = (0.18, 0.35)  # The share of the query's terms that a passage holds.
+NEARNESS = (0.35, 0.45)  # A passage's cosine with the query, as in `Match.nearness`.
+LEAD_IF_SOUGHT = (0.65, 1.3)  # A passage's score divided by the best score inside the prompt.
+LEAD = (1.5, 2.5)  # The same ratio, stricter if the request does not ask for something earlier.
 
-TOOLS_MEANING = 0.75  # On MetaTool, this share for embeddings finds more tools than a half does.
+TOOLS_MEANING = 0.75  # `MEANING` for tools. On the MetaTool benchmark it finds more than 0.5 does.
 
 
 class Quotable(NamedTuple):
     rows: list[int]
     """The positions of the passages, best first."""
     confidence: float
-    """How likely they are to help, from 0 to 1."""
+    """How likely the passages are to help with the request, from 0 to 1."""
     size: int
     """The bytes in all the passages that have left the prompt."""
 
@@ -36,10 +37,11 @@ class Quotable(NamedTuple):
 def worth_quoting(
     found: Found, whole: Collection[int], rivals: Collection[int], sought: bool
 ) -> Quotable:
-    """The best passages outside the texts that the prompt holds `whole`.
+    """Rank the passages that have left the prompt, and estimate how likely they are to help.
 
-    Confidence is lower if `rivals`, which are among those texts, match the request as well.
-    A second query is the previous turn, which has no rivals because the prompt always matches it.
+    `whole` are the positions of the texts still in the prompt. Confidence drops if `rivals`, some
+    of those, match the request too. A second query, the previous turn, ignores the rivals because
+    the prompt always matches it. `sought` says that the request asks for something earlier.
     """
     among = ~np.isin(found.corpus.owners, list(whole))
     shown = np.isin(found.corpus.owners, list(rivals))
@@ -73,7 +75,7 @@ def _ramp(scores: Scores, bounds: tuple[float, float]) -> float:
 
 
 def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
-    """The tools that match at all, best first. Each has two texts: its name, then the rest."""
+    """The positions of matching tools, best first. Each has two texts: its name, and the rest."""
 
     def by_tool(scores: Scores, absent: float) -> Scores:
         texts: Scores = np.full(2 * count, absent)

@@ -15,11 +15,11 @@ Numbers = NDArray[np.int64]
 K1, B = 1.2, 0.6
 """BM25's usual saturation of repeated terms, and its correction for a passage's length."""
 NEARER = 0.08
-"""A passage is near a query only if its cosine is this share of the way from the mean to 1."""
+"""Nearness is 0 unless a passage's plain cosine is this share of the way from the mean to 1."""
 WHOLE = 10
-"""Matching this many rare terms counts as covering a query, however long the query is."""
+"""A passage with this many rare terms of a query covers it fully, however long the query is."""
 UNSORTED = 4000
-"""New terms are searched one by one until there are this many, since sorting reads them all."""
+"""`Corpus.unsorted` is merged into `Corpus.sorted` once it has more than this many terms."""
 
 
 class Corpus(NamedTuple):
@@ -28,16 +28,17 @@ class Corpus(NamedTuple):
     keys: list[int]
     passages: list[Passage]
     owners: Numbers
-    """For each passage, the position of its text."""
+    """For each passage, the position in `keys` of the text that it comes from."""
     sizes: Numbers
     lengths: Numbers
-    """For each passage, its bytes and its number of terms."""
+    """For each passage, `sizes` has its length in bytes and `lengths` its number of terms."""
     sorted: Numbers
     unsorted: Numbers
-    """Each has two rows: the hashes of terms, and the passage in which each stands."""
+    """Both arrays have a column per occurrence of a term: its hash, and its passage's position. New
+    terms wait in `unsorted`, which is scanned, so that not every turn has to sort them all."""
 
     def of(self, keys: list[int], read: Callable[[int], list[Passage]]) -> "Corpus":
-        """The corpus of the texts with these keys. If they start with its own, it is extended."""
+        """The corpus for `keys`, reusing this one if they only add to its texts."""
         old = self if keys[: len(self.keys)] == self.keys else EMPTY
         texts = list(map(read, range(len(old.keys), len(keys))))
         new = list(chain.from_iterable(texts))
@@ -55,16 +56,16 @@ class Corpus(NamedTuple):
         return Corpus(keys, old.passages + new, owners, sizes, lengths, ordered, rest)
 
     def rows_with(self, term: int) -> Numbers:
-        """The passages that hold a term, each as often as it does."""
+        """The positions of the passages that hold a term, once for each occurrence."""
         start, end = self.sorted[0].searchsorted(term), self.sorted[0].searchsorted(term, "right")
         return np.concatenate(
             [self.sorted[1, start:end], self.unsorted[1][self.unsorted[0] == term]]
         )
 
     def unembedded(self, width: int, most: int) -> list[tuple[Passage, int]]:
-        """Of each text's first `most` passages, those with no vector of this width, latest first.
+        """The passages that lack a vector of `width` bytes, latest first, with their `owners`.
 
-        Each comes with the position of its text. One that several equal texts share comes once.
+        Only each text's first `most` passages count. One that equal texts share is listed once.
         """
         lacking = _lengths([passage.vector for passage in self.passages]) != width
         is_early = np.arange(len(lacking)) - self.owners.searchsorted(self.owners) < most
@@ -81,8 +82,7 @@ class Found(NamedTuple):
     corpus: Corpus
     matches: "list[Match]"
     """One for each query."""
-    error: Exception | None
-    """Why the embeddings failed, if they did."""
+    error: Exception | None  # Set if the embeddings failed.
 
 
 class Match:
@@ -90,7 +90,7 @@ class Match:
 
     def __init__(self, corpus: Corpus, query: Passage) -> None:
         self.keywords, self.coverage = _keywords(corpus, query)
-        """BM25, and the share of the query's terms, weighted by rarity, that a passage holds."""
+        """Each passage's BM25 score, and its share of the query's terms, weighted by rarity."""
         self.meaning, self.nearness = _meaning(corpus.passages, query.vector)
         """`meaning` ranks the passages by their vectors, in standard deviations above the mean.
         `nearness` is the cosine once the passages' mean vector is taken from both sides, which
@@ -98,14 +98,14 @@ class Match:
 
 
 def fused(keywords: Scores, meaning: Scores, weight: float) -> Scores:
-    """Both kinds of score as one, from 0 to 1. `weight` is that of meaning, where there is one."""
+    """Blend both scores into one from 0 to 1. `meaning` gets `weight`, unless it is NaN."""
     keywords = _scaled(keywords)
     both = (1 - weight) * keywords + weight * _scaled(np.fmax(meaning, 0))
     return np.where(np.isnan(meaning), keywords, both)
 
 
 def best(scores: Scores, least: float = 0) -> list[int]:
-    """The positions of the scores above `least`, best first. Of equals, the later wins."""
+    """The positions of the scores above `least`, best first. In a tie, the later comes first."""
     rows = np.flatnonzero(scores > least)
     return rows[np.argsort(scores[rows], kind="stable")[::-1]].tolist()  # type: ignore[no-any-return]
 
@@ -145,7 +145,7 @@ def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores
             count, -1
         )
         query, centre = np.frombuffer(vector, np.float32), np.full(count, 1 / count, "f4") @ matrix
-        # What all passages have in common tells none apart, so each is taken from their centre.
+        # What all passages share cannot tell them apart, so their mean vector is subtracted.
         common, own = matrix @ centre - centre @ centre, matrix @ query - centre @ query
         lengths = np.sqrt(np.maximum(1 - 2 * common - centre @ centre, 1e-4))
         along = own / lengths

@@ -44,10 +44,10 @@ _THE_PAST = re.compile(
     r"|discussed)\b|之前|以前|前面|刚才|上次|记得|说过|提到|提过|来着|告诉过",
     re.I,
 )
-# These limits on what a request needs to be understood alone are judgements.
-SHORT = 200  # A request of more characters is always enough.
-SUBJECTS = 1.5  # A shorter one needs this many words that name a subject.
-SUBJECTS_IF_POINTING = 3.5  # It needs more if it has a word like "it", or opens like a reply.
+# These limits, set by judgement, decide whether a request makes sense without the previous turn.
+SHORT = 200  # A request of more characters than this always does.
+SUBJECTS = 1.5  # A shorter one needs this many distinct words that are not stop words.
+SUBJECTS_IF_POINTING = 3.5  # It needs this many if it has a word like "it", or opens like "okay".
 
 
 def words(name: str) -> str:
@@ -56,7 +56,7 @@ def words(name: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    """Stems of words, identifiers whole and in parts, and characters singly and in pairs."""
+    """The search terms: word stems, identifiers' parts, and 1- and 2-grams of unspaced scripts."""
     found: list[str] = []
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
@@ -74,8 +74,8 @@ def terms(text: str) -> list[str]:
 
 
 def stems(words: list[str]) -> list[str]:
-    """English words in lower case, without their endings."""
-    # A stemmer cannot be shared between threads, and its cache would hold users' words.
+    """Stem these lower-case words as English."""
+    # A stemmer is not thread-safe, so each call makes one. Its cache would keep users' words.
     return list(Stemmer("english", 0).stemWords(words))
 
 
@@ -101,5 +101,5 @@ def leans_back(text: str) -> bool:
 
 
 def seeks(text: str) -> bool:
-    """Whether the text refers to the past, or asks about something other than what is at hand."""
+    """Whether the text mentions the past, or is a question with no word like "this" in it."""
     return bool(_THE_PAST.search(text) or (asks(text) and not _AT_HAND.search(text)))

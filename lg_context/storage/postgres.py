@@ -8,7 +8,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
 Statements = list[tuple[str, Any, bool | None]]
-"""Each is SQL, its parameters, and psycopg's `prepare`."""
+"""Each statement is its SQL, its parameters, and the value of psycopg's `prepare` argument."""
 Send = Callable[[Statements], list[Any]]
 
 
@@ -30,7 +30,7 @@ class Cursor:
         self.executemany(statement.replace("?", "%s"), params)
 
     def lock(self, key: str, *params: Any) -> None:
-        """Hold the advisory lock that this SQL expression numbers, until the transaction ends."""
+        """Take an advisory lock until the transaction ends. `key` is SQL for its number."""
         self.run(f"SELECT pg_advisory_xact_lock({key})", params)
 
     def execute(self, sql: str, params: Any = None) -> "Cursor":

@@ -17,7 +17,7 @@ class Sql(Protocol):
 
 
 def batches(values: Collection[Any]) -> Iterator[tuple[str, list[Any]]]:
-    """The values in portions that fit one statement, each with its placeholders."""
+    """Split values into batches that fit one statement. Yields `("?,?,...", batch)` pairs."""
     listed = list(values)
     for start in range(0, len(listed), BATCH):
         batch = listed[start : start + BATCH]

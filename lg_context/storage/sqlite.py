@@ -35,9 +35,9 @@ class SqliteSql:
 def begin(
     conn: sqlite3.Connection, *, write: bool, extra_wait: Callable[[], float] = lambda: 0
 ) -> None:
-    """Start a transaction. A writer that finds the file locked tries on for a while."""
+    """Start a transaction. A writer that finds the file locked keeps retrying for a while."""
     if write:
-        # This also clears the copy that is left when a table outgrows its first page.
+        # This also zeroes the stale rows left behind when a table outgrows its first page.
         conn.execute("PRAGMA secure_delete = ON")
     try:
         conn.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -66,7 +66,7 @@ def zero(sql: Sql, table: str, column: str, where: str, params: Sequence[Any]) -
 def truncate_log(
     conn: sqlite3.Connection, lock: AbstractContextManager[Any], seconds: float
 ) -> None:
-    """Empty the write-ahead log in time, or raise. Others may take `lock` between the tries."""
+    """Empty the write-ahead log within `seconds`, or raise. `lock` is released between tries."""
 
     def attempt() -> None:
         with lock, _waiting_briefly(conn):
@@ -90,7 +90,7 @@ def retry_while_locked(attempt: Callable[[], Any], seconds: float) -> Any:
 
 @contextmanager
 def _waiting_briefly(conn: sqlite3.Connection) -> Iterator[float]:
-    """Gives the seconds that the connection usually waits for a lock."""
+    """Shorten the connection's lock timeout in this block, and yield the usual one in seconds."""
     usual = conn.execute("PRAGMA busy_timeout").fetchone()[0]
     conn.execute(f"PRAGMA busy_timeout = {BRIEF_WAIT_MS}")
     try:

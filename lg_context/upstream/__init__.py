@@ -1,14 +1,12 @@
 """Every use of a name that LangGraph, LangChain, Pydantic or aiosqlite does not document.
 
-Each fails loudly when it is gone, and `tests/upstream` names them all.
+Each use fails loudly if its name disappears, and `tests/upstream` lists all of the names.
 """
 
 from typing import Any
 
 
 class UpstreamError(RuntimeError):
-    """An installed library lacks something that this release relies on."""
-
     def __str__(self) -> str:
         return (
             f"lg-context needs {self.args[0]}, which the installed version lacks. Upgrade "

@@ -13,7 +13,7 @@ def is_delta_channel(channel: Any) -> bool:
 
 
 def is_snapshot(value: Any) -> bool:
-    """Whether this is the whole value that a DeltaChannel stores now and then."""
+    """Whether the value is a DeltaChannel's snapshot of its whole content."""
     return isinstance(value, getattr(types, "_DeltaSnapshot", ()))
 
 
@@ -22,7 +22,7 @@ def snapshot(value: Any) -> Any:
 
 
 def refuse_unknown(value: Any) -> None:
-    """Raise for any other wrapper that a channel stores, since we could not erase from it."""
+    """Raise if the value is in a LangGraph wrapper that we do not know and cannot erase from."""
     if type(value).__module__ != types.__name__ or is_snapshot(value):
         return
     if "Transcript" in type(value).__name__:

@@ -6,18 +6,18 @@ from typing import Any
 START = "__start__"
 RESUME = "__resume__"
 PREVIOUS = "__previous__"
-"""Holds what a workflow of the functional API saved in its last run."""
+"""The channel that holds what a functional-API workflow saved in its last run."""
 TASKS = "__pregel_tasks"
-"""Holds the `Send` packets that are due."""
+"""The channel that holds the `Send` packets for the next step."""
 TRIGGERS = (START, "branch:to:", "join:")
-"""How the names of the channels start that make a node run."""
+"""The name prefixes of the channels that make a node run."""
 OVERWRITE = "__overwrite__"
 PENDING_SENDS = "__pending_sends__"
 """Our name for a checkpoint's `pending_sends`, which older releases of LangGraph wrote."""
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
-"""The task id of the writes that a `Command` given as input makes."""
+"""The task id under which LangGraph stores the writes of a `Command` given as input."""
 FORK = "__copy__"
-"""As the node of an update, this makes a new checkpoint that is a copy of the given one."""
+"""Passing this as `as_node` to `update_state` makes a copy of the given checkpoint."""
 DELTAS = "counters_since_delta_snapshot"
 """The key of a checkpoint's metadata that lists its DeltaChannels."""
 BOOKKEEPING = {
@@ -44,11 +44,11 @@ def is_overwrite(fields: Mapping[Any, Any]) -> bool:
 
 
 def has_own_memory(namespace: str) -> bool:
-    """Whether a namespace is that of a subgraph with `checkpointer=True`, and so has no task id."""
+    """Whether a namespace has no task id, as for a subgraph with `checkpointer=True`."""
     return ":" not in namespace
 
 
 def is_within(namespace: str, outer: str) -> bool:
-    """Whether a graph is another or runs inside it. `node|1` is only the second of a node."""
+    """Whether `namespace` is `outer` or nested in it. `node|1` is a sibling of `node`."""
     inner = namespace.removeprefix(f"{outer}|")
     return namespace == outer or (inner != namespace and not inner.partition("|")[0].isdigit())

@@ -15,7 +15,7 @@ TASK_ID = "__pregel_task_id"
 START_PATH = "~__pregel_pull, __start__"
 """The task path of the step that applies a run's input."""
 UPDATE_PATH = "~__interrupt__"
-"""How the task path of a write made by `update_state` starts."""
+"""The prefix of the task path of a write made by `update_state`."""
 
 
 def checkpointer_of(config: Mapping[str, Any]) -> Any:
@@ -24,7 +24,7 @@ def checkpointer_of(config: Mapping[str, Any]) -> Any:
 
 
 def runtime_of(config: Mapping[str, Any]) -> Runtime[Any] | None:
-    """The run that a node or a checkpointer is called by, or None outside a run."""
+    """The `Runtime` of the run that this config belongs to, or None outside a run."""
     runtime: Runtime[Any] | None = _of_node(config, RUNTIME)
     return runtime
 
@@ -43,7 +43,7 @@ def is_from_node(config: Mapping[str, Any]) -> bool:
 
 def _of_node(config: Mapping[str, Any], key: str) -> Any:
     given = config.get("configurable", {})
-    # A node's config has the map of its checkpoints, and LangGraph always adds the key beside it.
+    # Every node's config has `key`, so if it is missing there, LangGraph has changed.
     in_node = "langgraph_node" in (config.get("metadata") or ()) and "checkpoint_map" in given
     if in_node and key not in given:
         raise UpstreamError(f"LangGraph's {key} in a node's config")

@@ -9,9 +9,9 @@ from typing_extensions import is_typeddict
 
 
 def state_classes(is_wanted: Callable[[Any], bool]) -> dict[type, Collection[str]]:
-    """The Pydantic models and dataclasses that such graphs load their state into, with fields.
+    """The state classes and their fields, of the graphs whose checkpointer `is_wanted`.
 
-    It walks this process's heap, which takes tens of milliseconds.
+    TypedDicts are left out. This walks the process's heap, which takes tens of milliseconds.
     """
     graphs = [each for each in gc.get_objects() if type(each) is CompiledStateGraph]
     graphs = [graph for graph in graphs if is_wanted(graph.checkpointer)]

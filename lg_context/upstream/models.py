@@ -9,7 +9,7 @@ from lg_context.upstream import private
 
 
 def client_name(model: Any) -> str:
-    """The kind of client that a chat model is, such as `anthropic-chat`, or empty if it is none."""
+    """The model's client type, such as `anthropic-chat`, or "" if it is not a chat model."""
     return private(model, "_llm_type") if isinstance(model, BaseChatModel) else ""
 
 
@@ -18,11 +18,11 @@ def identifying_params(model: BaseChatModel) -> Mapping[str, Any]:
 
 
 def configurable(model: Any, config: Any, settings: Collection[str]) -> list[Any] | None:
-    """For a model whose settings a run's config may choose, all that decides its replies."""
+    """The settings of a configurable `init_chat_model` under this config, or None for others."""
     if type(model).__name__ != "_ConfigurableModel":
         return None
     defaults = private(model, "_default_config")
     chosen = defaults | private(model, "_model_params")(config)
-    if private(model, "_configurable_fields") == "any":  # The run's ids are then among them.
+    if private(model, "_configurable_fields") == "any":  # `chosen` then has the run's ids too.
         chosen = {name: value for name, value in chosen.items() if name in settings}
     return [defaults, chosen, private(model, "_queued_declarative_operations")]

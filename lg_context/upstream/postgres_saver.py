@@ -8,12 +8,12 @@ from langgraph.checkpoint.postgres import PostgresSaver
 
 from lg_context.upstream import private
 
-private(PostgresSaver, "_cursor")  # Without it, our override would never be called.
+private(PostgresSaver, "_cursor")  # Fail at import if the method that we override is gone.
 
 
 class BoundSaver(PostgresSaver):
-    # We run the set-up as one transaction, so that workers can start at once, and Postgres builds
-    # no index concurrently inside one.
+    # Our setup is one transaction, so that several workers can start at the same time, and Postgres
+    # forbids CREATE INDEX CONCURRENTLY inside a transaction.
     MIGRATIONS = [sql.replace(" CONCURRENTLY", "") for sql in PostgresSaver.MIGRATIONS]  # noqa: RUF012
 
     def __init__(self, cursor: Any) -> None:

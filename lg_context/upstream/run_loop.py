@@ -1,7 +1,7 @@
 """Letting a finished run be freed at once.
 
 LangGraph's loop refers to itself, so it and all of its messages stay in memory until Python's
-garbage collector next walks the whole heap. Until then `codec.reuse` must take them to be in use.
+garbage collector next walks the whole heap. Until then `codec.reuse` cannot reuse the messages.
 """
 
 import gc
@@ -14,11 +14,11 @@ from lg_context.upstream import private
 LOOP_MODULE = "langgraph.pregel._loop"
 SELF_REFERENCES = ("_put_checkpoint_fut", "_checkpointer_put_after_previous")
 CALLERS = 8
-"""How far up the stack the loop is looked for. A server may wrap the checkpointer a few times."""
+"""How many stack frames to search for the loop. A server may wrap the checkpointer in layers."""
 
 
 def free_calling_loop_on_exit() -> None:
-    """If a run's loop is reading its first checkpoint, have it drop those references as it ends.
+    """If LangGraph's loop is calling us as it starts, make it drop `SELF_REFERENCES` on exit.
 
     Its exit stack is still empty, so our callback runs last, when every checkpoint is saved.
     """
@@ -39,8 +39,8 @@ def _drop_self_references(loop: Any) -> None:
 
 
 def collect_finished_steps() -> bool:
-    """A step that streams or runs tasks side by side leaves a small cycle that holds its state.
+    """Collect young garbage, which is quick, and return whether there was any.
 
-    Such cycles are young, so this is quick. Returns whether there was any garbage.
+    A step that streams or runs parallel tasks leaves a reference cycle that holds its state.
     """
     return gc.isenabled() and gc.collect(1) > 0

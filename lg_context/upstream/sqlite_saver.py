@@ -12,7 +12,7 @@ from lg_context.upstream import private
 
 
 class BoundSaver(SqliteSaver):
-    """It neither locks nor commits. `prepared` has been set up on the same connection."""
+    """A saver that neither locks nor commits, on the connection that `prepared` has set up."""
 
     def __init__(self, prepared: SqliteSaver) -> None:
         self.conn, self._has_task_path = prepared.conn, private(prepared, "_has_task_path")
@@ -32,5 +32,5 @@ async def plain_connection(conn: Any) -> sqlite3.Connection:
 
 
 async def run_on_its_thread(conn: Any, work: Callable[[], Any]) -> Any:
-    """aiosqlite's connection may be used only from the thread that it keeps for it."""
+    """Run `work` on aiosqlite's own thread, the only one that may use its connection."""
     return await private(conn, "_execute")(copy_context().run, work)

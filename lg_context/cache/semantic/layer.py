@@ -1,4 +1,4 @@
-"""The semantic layer: embedding, fetching the neighbours, and asking the rule or the verifier."""
+"""The semantic layer: it embeds a question, fetches its neighbours and has them judged."""
 
 import json
 import re
@@ -19,11 +19,11 @@ from lg_context.cache.store.base import Store
 from lg_context.flow import Flow, blocking, call
 from lg_context.vectors import Vectors, pack, unit, unpack
 
-# These limits, in characters, are judgements.
+# These three limits are in characters, and were set by judgement.
 MAX_QUESTION = 1_000  # Embedding models cut longer texts short, or blur what differs between them.
 MAX_ANSWER = 20_000  # A lookup reads the answers of all its neighbours, so long ones would slow it.
 _EMBEDDED_ANSWER = 2_000  # Small embedding models read about 512 tokens and ignore the rest.
-_RELEARN = 4 * SAMPLE  # Once the sample is full it changes slowly, so it serves this many lookups.
+_RELEARN = 4 * SAMPLE  # Lookups between rebuilds of the `Scale`, once its sample is full.
 # These attributes of an `Embeddings` object tell which vectors it returns.
 _NAMES = ("model", "model_name", "model_id", "repo_id", "model_path", "deployment")
 _OPTIONS = ("dimensions", "output_dimensionality", "task_type", "encode_kwargs", "model_kwargs")
@@ -56,7 +56,7 @@ class SemanticLayer:
         self._lookups = self._due = 0
 
     def place(self, key: Key, question: Any) -> Flow[Place | None]:
-        """Embed the question, if it is one that this layer takes."""
+        """Embed the question, or return None if it is blank, too long or not plain text."""
         if not isinstance(question, str) or not question.strip() or len(question) > MAX_QUESTION:
             return None
         vector = unit((yield call(self._embeddings, "embed_query", question)))
@@ -92,7 +92,7 @@ class SemanticLayer:
         return found, near.near_miss() if self._verifier and not found else None
 
     def _current_scale(self) -> Scale:
-        """The scale, which is learnt again often while the cache is small, and then seldom."""
+        """The `Scale`, rebuilt often while the cache has few answers, and seldom after that."""
         assert self._space is not None
         if (scale := self._scale) is None or self._lookups >= self._due:
             answers = [entry.vector(1) for entry in self._store.latest(self._space.id, SAMPLE)]
@@ -105,13 +105,13 @@ class SemanticLayer:
         self._scale = None
 
     def _identify(self, dimensions: int) -> Flow[_Space]:
-        """Tell this embedding model from others: by its name, or else by what it returns."""
+        """The embedding model's id and probe vectors. With no name, its vectors identify it."""
         name, kept = _name(self._embeddings), None
         if name:
             kept = yield blocking(self._store.probes, digest(name, dimensions))
         if kept is None:
             probes = unit((yield call(self._embeddings, "embed_documents", list(PROBES))))
-            # The largest components stay the largest when a server's rounding varies.
+            # Each vector's largest component stays the largest when a server's rounding varies.
             name = name or probes.argmax(axis=1).tolist()
             kept = yield blocking(self._store.probes, digest(name, dimensions), pack(probes))
         return _Space(digest(name, dimensions), unpack([kept]).reshape(-1, dimensions))

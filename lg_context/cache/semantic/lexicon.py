@@ -90,7 +90,7 @@ def tokens(text: str) -> list[str]:
 
 
 def is_number(word: str) -> bool:
-    """Whether it is a number, or a letter that is used like one, as in "plan B"."""
+    """Whether the word is a number, or a letter that is used like one, as in "plan B"."""
     letter = len(word) == 1 and "b" <= word <= "z" and word != "i"
     return letter or word[-1].isdigit() or word in _NUMBERS
 

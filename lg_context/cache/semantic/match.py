@@ -1,7 +1,7 @@
 """The match rule: which stored entry, if any, answers a new question. It does no I/O.
 
-A cosine between two questions says little: opposites score higher than paraphrases. What the
-model answered to the nearby questions says more, so each miss makes the next decision better.
+The cosine between two questions says little, as opposites can score higher than paraphrases. So
+the rule also checks whether the nearby questions got the same answer, and improves as entries grow.
 """
 
 from collections.abc import Sequence
@@ -14,18 +14,20 @@ from lg_context.cache.semantic.scale import Scale
 from lg_context.cache.semantic.wording import Claims, Wording
 from lg_context.vectors import Vectors, unpack
 
-NEIGHBOURS = 32  # A judgement: enough to show rival answers, and few enough to weigh quickly.
+NEIGHBOURS = 32  # Set by judgement: enough to show rival answers, and few enough to be quick.
 
-# These were chosen together on half of Banking77. The first four are distances between questions,
-# from 0 for equal texts to about 1 for unrelated ones.
-VERY_CLOSE = 0.05  # One neighbour is enough, if the question restates it and no rival is close.
-CLOSE = 0.15  # One neighbour is enough, if the new question has the same words.
-NEAR = 0.25  # The neighbour is worth showing to a verifier.
-REACH = 0.4  # Nothing further away is served.
-AGREEMENT = 0.55  # Two answers count as one if their gists have this cosine.
-LEAD = 0.42  # The nearest question's answer must outweigh any other answer by this much.
-SPREAD = 1.5  # A question may be this many times further from a group than its members are apart.
-RIDGE = 0.2  # This regularizes the weights, which near-copies would make unstable.
+# These were tuned together on half of the Banking77 data set. The first four are limits on the
+# distance to the nearest cached question, which is 0 for equal texts and about 1 for unrelated.
+VERY_CLOSE = 0.05  # A hit if `Wording.restates`, and no different answer is within `CLOSE`.
+CLOSE = 0.15  # A hit if the two questions have the same words, by `Wording.repeats`.
+NEAR = 0.25  # A miss within this distance is shown to the verifier, if there is one.
+REACH = 0.4  # Beyond this distance, nothing is a hit.
+AGREEMENT = 0.55  # Two answers count as the same if the cosine of their gists is above this.
+# The nearest question's group must win the neighbours' vote by this margin. For scale, a lone
+# neighbour that equals the new question has a vote of about 0.8.
+LEAD = 0.42
+SPREAD = 1.5  # The distance to a group may be this many times the mean gap between its members.
+RIDGE = 0.2  # Added to the kernel's diagonal, or near-copies would make the votes unstable.
 
 
 class Neighbourhood:
@@ -60,13 +62,13 @@ class Neighbourhood:
         return self.entries[0] if alone and self._wording.restates(nearest) else None
 
     def near_miss(self) -> Entry | None:
-        """The entry that is worth a verifier's call."""
+        """The nearest entry, if it is within `NEAR` and its wording does not rule it out."""
         entry = self.entries[0]
         opposed = self._wording.opposes(Wording.of(entry.question))
         return entry if self._distances[0] <= NEAR and not opposed else None
 
     def _agreeing(self, likeness: Vectors) -> NDArray[np.bool_]:
-        """Which neighbours got the nearest one's answer."""
+        """A mask of the neighbours whose answer is the same as the nearest one's."""
         agreeing = np.zeros(len(self.entries), bool)
         accepted: set[Claims] = set()
         for at in np.flatnonzero(likeness[0] > AGREEMENT):
@@ -89,15 +91,15 @@ class Neighbourhood:
     def _within(self, agreeing: NDArray[np.bool_]) -> bool:
         """Whether the question is about as near to the group as its members are to each other.
 
-        In a young cache there may be no other answer nearby to show where the group ends.
+        The vote is not enough, as a small cache may have no rival answer nearby to vote against it.
         """
         gaps = np.sort(self._between[agreeing][:, agreeing], axis=1)[:, 1]
         return bool(self._distances[0] <= max(CLOSE, SPREAD * gaps.mean()))
 
     def _lead(self, agreeing: NDArray[np.bool_], likeness: Vectors) -> float:
-        """The weight of the agreeing neighbours, less that of the strongest other answer.
+        """The total vote of the agreeing neighbours, minus that of the strongest other answer.
 
-        The weights come from kernel ridge regression, so near-copies of one question share a
+        Votes are weights from kernel ridge regression, so near-copies of one question share a
         single vote instead of outvoting the rest.
         """
         width = max(float(self._distances[-1]), REACH)

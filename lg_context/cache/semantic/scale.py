@@ -21,14 +21,14 @@ PROBES = [
     "Why did the Roman Empire split?",
 ]
 """These unrelated sentences are embedded once for each model, and are part of the stored format."""
-# These three are judgements, checked on Banking77.
+# These three were set by judgement, and checked on the Banking77 data set.
 SAMPLE = 128  # The scale is learnt from this many of the latest answers.
-_REPEAT = 0.15  # Answers within this distance of each other count once in the sample.
-_BOILERPLATE = 3  # What about this many different answers share starts to count for less.
+_REPEAT = 0.15  # Answers closer than this count once. Unrelated texts are about 1 apart.
+_BOILERPLATE = 3  # A feature that about this many different answers share starts to be damped.
 
 
 class Scale:
-    """The probes show how far apart unrelated texts are, and stored answers what is boilerplate."""
+    """Learns how far apart unrelated texts are from the probes, and boilerplate from answers."""
 
     def __init__(self, probes: Vectors, answers: Sequence[bytes] = ()) -> None:
         pairs = (probes @ probes.T)[np.triu_indices(len(probes), 1)]
@@ -46,7 +46,7 @@ class Scale:
         self.damping = 1 - 1 / np.sqrt(1 + shares * len(sample) / _BOILERPLATE)
 
     def distance(self, cosines: Vectors) -> Vectors:
-        """0 between equal texts and about 1 between unrelated ones, whatever the model."""
+        """Convert cosines to distances: 0 for equal texts, and about 1 for unrelated ones."""
         distances: Vectors = (1 - cosines).clip(0) / np.float32(self.span)
         return distances
 

@@ -25,10 +25,10 @@ from lg_context.cache.semantic.lexicon import (
 )
 from lg_context.search import terms
 
-# The limits in this module are judgements, checked on Banking77.
-_SHORT = 12  # In a question of more words, one word that matters barely moves the vector.
-_VERY_SHORT = 6  # In a question of so few words, a qualifier is likely to be the point.
-# Half of a question's words may be new to a large group of neighbours, and a third to a small one.
+# The limits in this module were set by judgement, and checked on the Banking77 data set.
+_SHORT = 12  # In a question of more words than this, one decisive word barely moves the vector.
+_VERY_SHORT = 6  # In a question of up to this many words, one like "only" is likely the point.
+# Half of a question's words may be new to a group of 5 or more, and a third to a smaller one.
 _LARGE_GROUP, _NEW_TO_LARGE, _NEW_TO_SMALL = 5, 0.5, 0.34
 _CJK_WORD = 3  # A Chinese word spans up to this many tokens, since each character is one.
 _TEMPLATE = 3  # Two sentences share a template if this many words around their difference match.
@@ -60,11 +60,15 @@ class Wording:
         )
 
     def repeats(self, other: "Wording") -> bool:
-        """Whether the two differ only in politeness, fillers and endings."""
+        """Whether both questions have the same words, but for politeness, `FILLERS` and endings."""
         return bool(self.words) and (self.words, self.literals) == (other.words, other.literals)
 
     def restates(self, other: "Wording") -> bool:
-        """Whether a very close vector is enough to take the two for one question."""
+        """Whether both questions are short, and one only adds harmless words to the other.
+
+        A name, number, negation, qualifier or word with an opposite is not harmless, nor is a
+        change in the order of the words.
+        """
         changed = self.stems ^ other.stems
         return not (
             max(len(self.words), len(other.words)) > _SHORT
@@ -90,12 +94,12 @@ class Wording:
         return [w for w in self.words if w in shared] != [w for w in other.words if w in shared]
 
     def _swaps(self, other: "Wording") -> bool:
-        """Whether each has a word or filler that the other lacks: "this week", "last week"."""
+        """Whether each question has a word that the other lacks: "this week", "last week"."""
         mine, theirs = self.stems | self.fillers, other.stems | other.fillers
         return not (mine <= theirs or theirs <= mine)
 
     def fits_among(self, others: Sequence["Wording"]) -> bool:
-        """Whether nothing sets it apart from these questions, which all got one answer.
+        """Whether this question's words fit those of `others`, which all got the same answer.
 
         A word that one of them uses is known not to change the answer, but a new word might.
         """
@@ -139,7 +143,8 @@ class Wording:
     def _turns_around(self, others: Sequence["Wording"]) -> bool:
         """Whether two words have changed places around a third: EUR to USD, USD to EUR."""
         places = [{word: at for at, word in enumerate(other.words)} for other in others]
-        # One question with the very same words is proof enough. Otherwise it takes a third of them.
+        # If one of `others` has exactly this question's words, a single reversal is proof enough.
+        # Otherwise a third of them must have the two words reversed.
         needed = 1 if any(other.stems == self.stems for other in others) else len(others) / 3
         words = list(dict.fromkeys(self.words))
         for middle, pivot in enumerate(words):
@@ -165,7 +170,7 @@ def _middles(one: Sequence[str], other: Sequence[str]) -> tuple[Sequence[str], S
 
 @dataclass(frozen=True)
 class Claims:
-    """What an answer says, as far as its wording tells."""
+    """An answer's sentences and numbers, by which two similar answers are told apart."""
 
     sentences: frozenset[str]
     numbers: frozenset[str]
@@ -176,7 +181,7 @@ class Claims:
         return cls(frozenset(sentences), frozenset(re.findall(r"\d+(?:[.,]\d+)*", text)))
 
     def conflicts(self, other: "Claims") -> bool:
-        """Whether the two give different numbers, or fill one template with different words."""
+        """Whether two answers differ in their numbers, or only in part of a single sentence."""
         if self.numbers - other.numbers and other.numbers - self.numbers:
             return True
         mine, theirs = self.sentences - other.sentences, other.sentences - self.sentences

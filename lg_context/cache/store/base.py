@@ -14,9 +14,9 @@ from lg_context.cache.store.tables import JOINED, Query, column
 from lg_context.storage.sql import BATCH, batches, placeholders
 
 CANDIDATES = 128
-"""How many entries a search returns. A shelf with no more than this needs no index."""
+"""How many entries a vector search returns. A shelf with no more than this needs no index."""
 GRACE = 3600
-"""Eviction takes the least recently used, and each doubling of hits adds this many seconds."""
+"""Eviction goes by the time of last use, plus this many seconds for each doubling of hits."""
 
 
 class Store(ABC):
@@ -28,14 +28,14 @@ class Store(ABC):
 
     @abstractmethod
     def session(self, *, exclusive: bool = False) -> AbstractContextManager[Query]:
-        """A connection. An exclusive one is a transaction, and there is one at a time."""
+        """Open a session. An exclusive one is a transaction, and only one runs at a time."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def _search(self, sql: Query, place: Place) -> list[Entry]:
-        """Live entries of a large shelf, among which are the nearest."""
+        """Use the vector index to fetch unexpired entries of the shelf that are near `place`."""
 
     @abstractmethod
     def _release(self, sql: Query, bodies: list[int]) -> None: ...
@@ -74,7 +74,7 @@ class Store(ABC):
             return self._live(sql, "e.space = ? ORDER BY e.id DESC LIMIT ?", space, count)
 
     def probes(self, space: bytes, vectors: bytes | None = None) -> bytes | None:
-        """An embedding model's vectors of the probe sentences. The first to be given are kept."""
+        """Get a model's stored probe vectors, after storing `vectors` if there are none yet."""
         with self.session() as sql:
             if vectors is not None:
                 sql("INSERT INTO @spaces VALUES (?, ?) ON CONFLICT DO NOTHING", space, vectors)
@@ -106,7 +106,7 @@ class Store(ABC):
             return [(Entry(id_, body), hits, created) for id_, body, hits, created in rows]
 
     def insert(self, key: Key, body: bytes, origin: Origin, place: Place | None) -> int | None:
-        """Store an entry, unless there is one or its thread had an erasure since it was read."""
+        """Store an entry and return its id, or None if it exists or an erasure outdated it."""
         now = time.time()
         thread = None if origin.thread_id is None else digest(origin.thread_id)
         with self.session(exclusive=True) as sql:

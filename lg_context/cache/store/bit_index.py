@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lg_context.cache.entries import Entry
 from lg_context.vectors import Vectors, unpack
 
-WORDS = 8  # Each word holds 64 bits.
+WORDS = 8  # A question's 512 bits are stored as this many 64-bit integers.
 
 
 @lru_cache(maxsize=4)
@@ -37,7 +37,7 @@ class Index:
 
     @property
     def worn(self) -> bool:
-        """Whether it has doubled since it was built. Its centre may then be far off."""
+        """Whether the index has doubled since it was built, so that its centre may be far off."""
         return self._size > 2 * self._first_size
 
     def add(self, entries: list[Entry]) -> None:

@@ -103,7 +103,7 @@ class PostgresStore(Store):
         nearest = (
             f"SELECT entry FROM {_table(place)} WHERE shelf = ? ORDER BY vector <#> ?::halfvec"
         )
-        # Other users' entries share the graph, so it is searched until enough of ours turn up.
+        # All shelves share the HNSW index, so keep scanning until enough of this one's turn up.
         sql("SET hnsw.iterative_scan = relaxed_order")
         where = f"e.id = ANY(ARRAY({nearest} LIMIT {_NEAREST}))"
         return self._live(sql, where, place.shelf, _text(place))
@@ -121,7 +121,7 @@ def _session(conn: Any, exclusive: bool) -> Iterator[Query]:
 
 
 def _table(place: Place) -> str:
-    """Each embedding model has its own table, since a column has one number of dimensions."""
+    """The name of the model's vector table. Each has its own, as a column's width is fixed."""
     return f"@vectors_{place.space.hex()[:16]}"
 
 

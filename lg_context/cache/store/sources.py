@@ -12,9 +12,9 @@ LONGEST_TURN = 24 * 3600
 
 
 def add(sql: Query, thread: bytes, ids: list[str]) -> tuple[int, int, bytes]:
-    """List those of a thread's messages that are not listed yet, and return an entry's columns.
+    """Record a thread's new message ids, and return an entry's three source columns.
 
-    An entry counts as made from every listed message of its thread up to its `last_source`.
+    An entry counts as made from every recorded message of its thread up to row `last_source`.
     """
     latest = "SELECT source_count, source_digest FROM @entries WHERE thread = ? ORDER BY id DESC"
     known = next((n for n, seen in sql(f"{latest} LIMIT 1", thread) if seen == digest(ids[:n])), 0)
@@ -35,7 +35,7 @@ def rows(sql: Query, thread: bytes, message_ids: Collection[str]) -> Iterator[in
 
 
 def note_erasure(sql: Query, thread: bytes) -> None:
-    """A turn that is running now has read the erased text, and must not store its reply."""
+    """Record the erasure's time, so that a turn that began earlier does not store its reply."""
     now = time.time()
     sql("DELETE FROM @erasures WHERE time < ? OR thread = ?", now - LONGEST_TURN, thread)
     sql("INSERT INTO @erasures VALUES (?, ?)", thread, now)

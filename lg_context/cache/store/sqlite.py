@@ -28,11 +28,11 @@ _SCHEMA = SCHEMA.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB")
     ";CREATE TABLE @blanks (size INTEGER, body INTEGER, PRIMARY KEY (size, body)) WITHOUT ROWID"
 )
 _PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY"
-"""An entry that a power cut loses is only a miss, and temporary files would hold copies of text."""
+"""NORMAL is enough, as a lost entry is only a miss. Temporary files would hold copies of text."""
 _PAGE = 2000
 """Entries read at once while an index is built, so that their bodies are never all in memory."""
 _INDEXED = 4
-"""How many times `max_entries` the indexes may hold. They keep dropped entries for a while."""
+"""The indexes may hold this many times `max_entries`, as dropped entries stay in them a while."""
 
 
 class SqliteStore(Store):
@@ -114,7 +114,7 @@ class SqliteStore(Store):
             index.add(page)
         ids = index.nearest(place.vector, CANDIDATES)
         found = self._live(sql, f"e.id IN ({placeholders(ids)})", *ids)
-        # A third of the index is of entries that are gone, so it is built afresh.
+        # Over a third of the candidates have expired or been dropped, so rebuild the index.
         if len(found) < len(ids) * 2 / 3 and index.searches:
             return self._search(sql, place)
         index.searches += 1

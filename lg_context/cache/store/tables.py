@@ -1,6 +1,6 @@
 """The stored format.
 
-Text and vectors stand in `bodies` alone. Other tables name threads, messages and users by digest.
+Only `bodies` holds entries' text and vectors. Threads, messages and users are named by digest.
 """
 
 from typing import Any

@@ -55,7 +55,7 @@ class Write(NamedTuple):
 
 
 class Transaction(Sql):
-    """The SQL that the databases share. Nothing here locks or commits."""
+    """The SQL that all back ends share. Nothing here locks or commits."""
 
     WRITES: ClassVar[str]
     BLOB: ClassVar[str]
@@ -72,10 +72,10 @@ class Transaction(Sql):
         return body
 
     def wipe(self, where: str, params: Sequence[Any]) -> None:
-        """Overwrite the bodies of these items, where deleting a row would leave its bytes."""
+        """Overwrite these items' bodies, on a back end where deleting would leave their bytes."""
 
     def state(self, thread_id: str) -> str | None:
-        """A thread's row. A writing transaction has the thread to itself from here on."""
+        """Read a thread's row as JSON. A write transaction locks the thread from here on."""
         found = self.rows("SELECT state FROM lg_context_threads WHERE thread_id = ?", [thread_id])
         return found[0][0] if found else None
 
@@ -120,11 +120,10 @@ class Transaction(Sql):
         return set()
 
     def writes(self, thread_id: str) -> list[Write]:
-        """All of a thread's pending writes."""
         return self.select_writes("thread_id = ?", [thread_id])
 
     def writes_under(self, at: Address) -> list[Write]:
-        """The pending writes of a checkpoint, which may itself not have arrived."""
+        """The pending writes of a checkpoint, which may itself not be stored yet."""
         return self.select_writes("thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?", at)
 
     def select_writes(self, where: str, params: Sequence[Any]) -> list[Write]:
@@ -151,14 +150,14 @@ class Transaction(Sql):
             self.run(f"DELETE FROM {table} WHERE {where}", *addresses)
 
     def drop_blobs(self, thread_id: str, *, ours: bool) -> None:
-        """Delete our values or the stock ones, if the saver keeps them apart from checkpoints."""
+        """Delete the thread's blobs in our format or the stock one, if the saver has blobs."""
 
 
 class Database(ABC):
     """A saver's connection. All work is plain blocking code, run by `call` or `acall`."""
 
     has_files: ClassVar[bool] = False
-    """Whether erased bytes stay in files until `truncate`, or for stock threads `rebuild`."""
+    """Whether erased bytes stay in files until `truncate`, or `rebuild` for stock threads."""
 
     is_ready = False
     """Whether the tables are known to be there."""
@@ -171,7 +170,7 @@ class Database(ABC):
     def transaction(
         self, *, write: bool, flush: bool = True
     ) -> AbstractContextManager[Transaction]:
-        """Without `flush`, the commit survives a crash of the process but maybe not a power cut."""
+        """Open a transaction. Without `flush`, a power cut may lose it, but a crash cannot."""
 
     @abstractmethod
     def rebuild(self) -> None:
@@ -181,7 +180,7 @@ class Database(ABC):
         """Empty the write-ahead log within `patience` seconds, or raise."""
 
     def for_slow_rewrite(self) -> Callable[[], AbstractContextManager["Database"]] | None:
-        """If `rebuild` takes too long for a turn, a way to open the database a second time."""
+        """A function that opens a second connection, if `rebuild` is too slow for a turn."""
         return None
 
     def call(self, work: Callable[[], T]) -> T:
@@ -204,7 +203,7 @@ class Workers:
 
 
 def refuse_on_loop(loop: Any) -> None:
-    """Waiting for an async saver's loop from inside it would hang for ever."""
+    """Raise if called on the async saver's event loop, where waiting for it would hang."""
     try:
         running = asyncio.get_running_loop()
     except RuntimeError:

@@ -27,7 +27,7 @@ class MemoryTransaction(SqliteTransaction):
         self.undo: list[tuple[dict[Any, Any], Any, Any]] = []
 
     def keep(self, body: bytes) -> Any:
-        """With no file to leave copies in, a body stays in its row and is freed with it."""
+        """Keep the body in the item's own row, since there is no file to leave copies in."""
         return body
 
     def wipe(self, where: str, params: Sequence[Any]) -> None:
@@ -127,7 +127,7 @@ class Memory(Sqlite):
 
     @classmethod
     def of(cls, saver: InMemorySaver) -> "Memory":
-        """The saver's one database, which lives as long as it does."""
+        """The saver's `Memory`, which is made on first use and lives as long as the saver."""
         if CHANNEL not in vars(saver):
             vars(saver)[CHANNEL] = cls(saver)
         return cast(Memory, vars(saver)[CHANNEL])

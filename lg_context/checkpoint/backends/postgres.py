@@ -24,7 +24,7 @@ from lg_context.upstream.postgres_saver import BoundSaver
 
 TABLES = "lg_context_items, checkpoints, checkpoint_blobs, checkpoint_writes"
 UNLIMITED_POOL_WORKERS = 32
-"""Threads for a pool with no size limit. Postgres takes 100 connections by default."""
+"""Worker threads for a connection pool with no size limit. Postgres allows 100 by default."""
 
 
 class PostgresTransaction(Transaction):
@@ -74,7 +74,7 @@ class PostgresTransaction(Transaction):
 class Postgres(Database):
     def __init__(self, saver: Any) -> None:
         self.owner = saver
-        # These are our own threads, since a connection pool needs the loop's to look up its host.
+        # We use our own workers, as a connection pool needs the event loop's to look up its host.
         self.workers = Workers(getattr(saver.conn, "max_size", 1) or UNLIMITED_POOL_WORKERS)
         self.has_tables = True
 

@@ -1,7 +1,7 @@
 """Creating the Postgres tables, always in the schema that holds the saver's own.
 
 With a schema for each tenant, a search path such as `acme, public` finds `public`'s table wherever
-`acme` lacks one. So that a table can be found does not mean that it is this tenant's.
+`acme` lacks one. So finding a table does not prove that it is this tenant's.
 """
 
 from collections.abc import Collection
@@ -36,13 +36,13 @@ ARE_TOGETHER = f"{_schema_of('checkpoints')} = {_schema_of('lg_context_items')}"
 
 
 class Schemas(NamedTuple):
-    """Quoted names of schemas, or None where there is none."""
+    """The quoted schemas that are first on the path, hold the saver's tables, and hold ours."""
 
     first: str | None
     savers: str | None
     ours: str | None
     is_private: bool
-    """Whether we also made the saver's tables. If so, nobody set them up for tenants to share."""
+    """Whether we made the saver's tables too, so nobody set them up for tenants to share."""
 
 
 def _look(tx: Transaction) -> Schemas:
@@ -64,7 +64,7 @@ def _may_create(tx: Transaction, schema: str | None) -> bool:
 def create(tx: Any, migrations: int, *, asked: bool) -> bool:
     """Create or migrate what the role may, and return whether our tables can be read.
 
-    When `asked`, the tables are those of the first schema, as with the saver's own `setup`.
+    If `asked`, the tables go in the search path's first schema, as with the saver's own `setup`.
     """
     found = _look(tx)
     wants_first = asked or found.is_private or not found.savers
@@ -97,7 +97,7 @@ def create(tx: Any, migrations: int, *, asked: bool) -> bool:
 
 
 def _move_in(tx: Transaction, host: str) -> None:
-    """Format 1 could keep a tenant's items in the tables of a later schema on its search path."""
+    """Move this tenant's rows here from schema `host`, where format version 1 could put them."""
     ids = [row[0] for row in tx.rows("SELECT DISTINCT thread_id FROM checkpoints")]
     shared = threads_in_other_schemas(tx, ids) | _threads_in(tx, host, ids)
     for table in ("lg_context_threads", "lg_context_items", "lg_context_tasks"):
@@ -107,9 +107,9 @@ def _move_in(tx: Transaction, host: str) -> None:
 
 
 def threads_in_other_schemas(tx: Transaction, thread_ids: Collection[str]) -> set[str]:
-    """The threads among these that a schema without our tables holds in our format.
+    """Which of these threads another schema stores in our format without having our tables.
 
-    Format 1 let such a schema keep its items in this one's tables, so they must not be deleted.
+    Format version 1 let such a schema keep its items in our tables, so they must not be deleted.
     """
     others = tx.rows(
         "SELECT relnamespace::regnamespace::text FROM pg_class WHERE relname = 'checkpoint_blobs' "
@@ -120,7 +120,7 @@ def threads_in_other_schemas(tx: Transaction, thread_ids: Collection[str]) -> se
 
 
 def _threads_in(tx: Transaction, schema: str, thread_ids: Collection[str]) -> set[str]:
-    """The threads that a schema has in our format. If the role may not look, it may have all."""
+    """Which of these threads a schema has in our format. If we may not read it, assume all."""
     readable = tx.rows(
         "SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') "
         "FROM pg_class WHERE relname = 'checkpoint_blobs' AND relnamespace = ?::text::regnamespace",
@@ -137,7 +137,7 @@ def _threads_in(tx: Transaction, schema: str, thread_ids: Collection[str]) -> se
 
 
 def _literal(schema: str) -> str:
-    """A quoted name, with no character that the driver or our SQL would take for a placeholder."""
+    """Escape a quoted schema name, so that no `%` or `?` in it is taken for a parameter."""
     if not schema.startswith('"'):
         return schema
     return "U&" + schema.replace("\\", "\\\\").replace("%", "\\0025").replace("?", "\\003F")

@@ -16,7 +16,7 @@ from lg_context.upstream import sqlite_saver
 QUICK_REWRITE_BYTES = 16_000_000
 """A file of up to this size is rewritten in about a tenth of a second, which a turn can bear."""
 REWRITE_SECONDS = 600
-"""How long a writer waits for the lock while a larger one is rewritten."""
+"""How much longer a writer waits for the lock while a larger file is being rewritten."""
 
 SCHEMA = """
 BEGIN {lock};
@@ -95,7 +95,6 @@ class Sqlite(Database):
         return bool(self.conn.execute(SqliteTransaction.SIZE).fetchone()[0] > QUICK_REWRITE_BYTES)
 
     def seconds_of_rewrite(self) -> float:
-        """How much longer a writer should wait, because a large file may be being rewritten."""
         due = "SELECT 1 FROM lg_context_tasks WHERE kind = 'rebuild' LIMIT 1"
         return REWRITE_SECONDS if self.is_large() and self.conn.execute(due).fetchall() else 0
 
@@ -130,7 +129,7 @@ class Sqlite(Database):
 
 
 class AsyncSqlite(Sqlite):
-    """Does each whole operation on aiosqlite's thread, which saves a hop for each statement."""
+    """Runs each operation whole on aiosqlite's thread, to save a thread switch per statement."""
 
     def __init__(self, saver: Any) -> None:
         self.owner, self.lock = saver, nullcontext()

@@ -24,18 +24,18 @@ StandIns = Literal["last", "all", "none"]
 class Decoder:
     """Decodes one checkpoint and its writes.
 
-    An erased message that ended a list gets a stand-in: otherwise a resumed ToolNode would find the
-    call before it, and run that again. `updates` says which erased messages get one in writes and
-    in a DeltaChannel's snapshots: the last of a list, all or none.
+    An erased message that ended a list gets a stand-in, or else a resumed ToolNode would find an
+    earlier tool call last, and run it again. `updates` says which erased messages get a stand-in
+    in writes and in a DeltaChannel's snapshots: the last of a list, all or none.
     """
 
     def __init__(self, thread: Thread, updates: StandIns = "last") -> None:
         self.thread, self.updates = thread, updates
         self.standing_in: set[str | None] = set()
         self.deltas: list[Ranges] = []
-        """The messages of each DeltaChannel, among which an erased result's call may be."""
+        """The messages of each DeltaChannel, which are searched for an erased result's call."""
         self.replayed: set[Item] | None = None
-        """While a DeltaChannel's writes are replayed, the summaries so far, so each comes once."""
+        """The replacements already inserted while replaying a DeltaChannel, to avoid repeats."""
 
     def checkpoint(self, manifest: Manifest, stand_ins: StandIns = "last") -> Checkpoint:
         refs = manifest.values.values()
@@ -119,7 +119,7 @@ class Decoder:
         return values
 
     def answers_a_call(self, erased: Item, beside: list[Item]) -> bool:
-        """Whether a purged result needs a stand-in, as providers reject a call with no result."""
+        """Whether a purged tool result still has its call, which providers reject unanswered."""
         shape = erased.shape or {}
         answered = {shape.get("tool_call_id"), *shape.get("results", ())} - {None}
         if not shape.get("purged") or not answered or shape.get("with_call"):
@@ -133,10 +133,10 @@ class Decoder:
 
 
 def read(thread: Thread, saved: CheckpointTuple, *, for_run: bool) -> CheckpointTuple:
-    """A stored checkpoint, decoded for a run to go on from, or else for `get_state` and the like.
+    """Decode a stored checkpoint, either `for_run` or for `get_state` and the like.
 
-    LangGraph Server rebuilds a DeltaChannel from the latter, and would keep any stand-in in it for
-    good. So for such a channel only a run gets a stand-in, as a write that it starts with.
+    LangGraph Server rebuilds a DeltaChannel from the latter, and would keep a stand-in in it for
+    good. So in such a channel only a run gets a stand-in, which is passed as a pending write.
     """
     manifest = fmt.manifest_of(saved)
     # A run that starts a new turn has no node to resume, and would send a stand-in to its model.

@@ -57,7 +57,7 @@ def history(
 def has_others(thread: Thread, held: Ranges, writes: list[Ref]) -> bool:
     """Whether writes add messages that the checkpoint's own run did not have.
 
-    After a double send, LangGraph replays what both runs wrote under their shared checkpoint.
+    If two runs start from one checkpoint, LangGraph replays the writes of both.
     """
     others = fmt.numbers_in(writes).difference(fmt.expand(held))
     return any(item.is_live_message for item in thread.load(list(others)))

@@ -1,7 +1,7 @@
 """Derived records as they are stored.
 
-Each summary lists the sources of the one before it, and more. So sources are kept in blocks that
-records share, and a record holds only the numbers of its blocks and the ids left over.
+Each summary repeats the source ids of the one before it and adds more. So the ids are stored in
+blocks that records share, and a record holds only its blocks' numbers and the ids left over.
 """
 
 import hashlib

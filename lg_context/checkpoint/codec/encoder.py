@@ -44,7 +44,7 @@ VERSIONS = 8
 
 
 class HoldsObjectError(Exception):
-    """A value has messages inside an object of the application's, which must be opened first."""
+    """Signals messages inside an application's object, which must first be taken apart."""
 
 
 class Encoder:
@@ -64,7 +64,8 @@ class Encoder:
         unchanged: bool = False,
         is_write: bool = False,
     ) -> Ref:
-        """`before` is the parent checkpoint's reference. If `unchanged`, no node wrote since."""
+        """Store a value and return its reference. `before` is the parent checkpoint's reference for
+        the channel, and `unchanged` says that no node has written to the channel since."""
         if value is None or isinstance(value, bool):
             return value
         if type(value) is list and not value:
@@ -89,7 +90,7 @@ class Encoder:
         return [self.value(kind, stored, previous).number, self.holes]
 
     def reused(self, value: Any) -> int:
-        """For a list of messages, how many lead it that a run was given and has left unchanged."""
+        """How many messages at the start of the list are objects that we handed out, unchanged."""
         if type(value) is not list or len(self.before) != 1:
             return 0
         items, batches = self.thread.listing(self.before[0]).items, self.thread.cache.batches
@@ -97,7 +98,7 @@ class Encoder:
         return same if same and all(isinstance(m, BaseMessage) for m in value[same:]) else 0
 
     def template(self, value: Any) -> tuple[str, Any]:
-        """The value with its messages cut out, and the kind of item that it is."""
+        """The kind of item to store, and the value with its messages cut out."""
         self.places: list[list[Any]] = []
         self.holes: list[Ranges] = []
         self.take_apart: Callable[[Any], Any] | None = None
@@ -154,7 +155,7 @@ class Encoder:
         return not path and self.channel in self.watched and self.channel != PREVIOUS
 
     def shorthand_form(self, value: Any) -> str | None:
-        """The form of a value that holds messages as pairs or as bare strings, or None."""
+        """The form, "one" or "list", if the value has messages as pairs or strings, else None."""
 
         def is_shorthand(part: Any) -> bool:
             return is_pair(part) or (self.is_update and type(part) is str and part != "")
@@ -182,7 +183,7 @@ class Encoder:
         if self.is_passing:
             value = self.guard.without_late_source(channel, kind, value)
         body = thread.dumps(value, kind)
-        # An erasure may edit a passing value, so each step must have an item of its own for it.
+        # An erasure may edit a step's input, write or `Send`, so steps must not share its item.
         for known in (previous, None if self.is_passing else thread.cache.last_values.get(channel)):
             if known and (known.kind, known.body) == (kind, body):
                 return known
@@ -200,9 +201,9 @@ class Encoder:
         return thread.add(OTHERS, DERIVED, key, body)
 
     def messages(self, values: list[Any], position: int, same: int = 0) -> Ranges:
-        """Store the list that fills the hole at `position`. Its first `same` values are as before.
+        """Store the messages of the hole at `position`. The first `same` are known to be unchanged.
 
-        It is compared with the list stored last, and only what differs is looked at one by one.
+        The list is compared with the one stored last, and only the differences are looked up.
         """
         thread = self.thread
         parent = thread.listing(self.before[position]) if position < len(self.before) else None
@@ -231,7 +232,7 @@ class Encoder:
     def resolve(
         self, values: list[Any], items: list[Any], positions: list[int], parent: Listing
     ) -> None:
-        """Find or make the item of each of these positions."""
+        """Fill `items` at these positions with the stored item of each value, adding new ones."""
         for at in positions:
             items[at] = self.cached(values[at])
         if not parent.whole:
@@ -277,7 +278,7 @@ class Encoder:
         value = self.guard.message(value, earlier)
         body = thread.dumps(value)
         if versions := self.versions(value):
-            # A tuple in a message loads as a list, so only the bytes may equal those of its item.
+            # A tuple in a message loads as a list, so a stored twin may be equal only in its bytes.
             same = (item for item in versions if item.body == body)
             if known := next(same, None) or self.cached(thread.loads(body)):
                 return known

@@ -28,7 +28,7 @@ CLASSES: dict[str, type[BaseMessage]] = {
 }
 
 state_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
-"""All that a message holds. Comparing these is many times faster than Pydantic's `==`."""
+"""Gets a message's class and fields, which compare many times faster than by Pydantic's `==`."""
 
 
 def key_for(message_id: object) -> str:
@@ -40,19 +40,19 @@ def key_for(message_id: object) -> str:
 
 
 def key_of(message: Any) -> str:
-    """The key that a message is stored under. A stand-in has that of the message it stands for."""
+    """The key that a message is stored under. A stand-in has the key of the erased message."""
     key = key_for(field(message, "id"))
     return key.removeprefix(STAND_IN) if is_stand_in(message) else key
 
 
 def gist(message: Any) -> tuple[str, ...]:
-    """What identifies a message that has no id."""
+    """The role, content and tool call ids, which identify a message that has no id."""
     content, answers = field(message, "content") or "", field(message, "tool_call_id")
     return role(message), str(content), str(answers), *sorted(call_ids(message))
 
 
 def shape_of(message: Any) -> dict[str, Any]:
-    """All that is kept of an erased message."""
+    """The role, ids and form of a message, which are all that is kept once it is erased."""
     shape: dict[str, Any] = {"type": role(message)}
     if isinstance(answers := field(message, "tool_call_id"), str):
         shape["tool_call_id"] = answers
@@ -93,7 +93,7 @@ def as_dict(message: Any, form: str) -> Any:
 def from_dicts(values: list[Any]) -> tuple[str, list[Any]]:
     """Turn an input's dicts into the messages that the reducer will make, so both share one item.
 
-    This is done only if `as_dict` would give back these very dicts. The form says which it takes.
+    This is done only if `as_dict` can restore the dicts exactly, given the form that is returned.
     """
     form = "role" if isinstance(values[0], dict) and "role" in values[0] else "type"
     names = {word if form == "role" else type_: type_ for type_, word in OPENAI_ROLES.items()}

@@ -33,7 +33,7 @@ def holds_messages(value: Any) -> bool:
 
 
 def opened(value: Any, serde: SerializerProtocol) -> Any:
-    """The value taken apart as LangGraph's serializer does it, or None with any other."""
+    """The value taken apart as LangGraph's serializer does it, or None with another serializer."""
     codec = Verbatim(serde)
     with suppress(Exception):  # A serializer of the user's may fail on the probe in any way.
         if isinstance(closed(UUID(int=0), serde), UUID | Sealed):
@@ -42,14 +42,14 @@ def opened(value: Any, serde: SerializerProtocol) -> Any:
 
 
 def closed(value: Any, serde: SerializerProtocol) -> Any:
-    """The opposite of `opened`. The user's serializer makes the objects, under its allowlist."""
+    """Undo `opened`. The user's serializer builds the objects, so that its allowlist applies."""
     packed = Verbatim(serde).pack(value)
     shallow = ormsgpack.unpackb(packed, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS)
     return serde.loads_typed(serde.dumps_typed(shallow))
 
 
 def _without_computed(live: Any, stored: Any) -> Any:
-    """A computed field may quote a message, and is computed again when the model is loaded."""
+    """Drop computed fields from `stored`. They may quote a message, and loading restores them."""
     if is_message(live) or not (inner := parts(live)):
         return stored
     fields = parts(stored)
@@ -66,14 +66,14 @@ def reduced(value: Any, serde: SerializerProtocol) -> Any:
     with suppress(Exception):
         if serde.loads_typed(serde.dumps_typed(object)) is object:
             recipe = value.__reduce_ex__(4)
-            # The fourth and fifth parts of a recipe are iterators, which can be read only once.
+            # The fourth and fifth parts of `__reduce_ex__`'s tuple are single-use iterators.
             items = {at: list(part) for at, part in enumerate(recipe) if at in (3, 4) and part}
             return {REDUCED: with_parts(list(recipe), items)}
     return value
 
 
 def rebuilt(value: Any) -> Any:
-    """The opposite of `reduced`."""
+    """Rebuild an object from the parts that `reduced` gave. Any other value is returned as is."""
     if type(value) is not dict or REDUCED not in value:
         return value
 

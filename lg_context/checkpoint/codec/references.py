@@ -23,11 +23,11 @@ CHECKPOINT_TAG = f"{TAG} (open with PurgingCheckpointer)"
 CHANNEL = "__lg_context__"
 MAX_ITEMS = 2_000_000  # This keeps a damaged reference from exhausting memory.
 
-# Items are numbered in three interleaved series, so that a chat's messages get evenly spaced
-# numbers, and make one range, whatever else is stored between them.
+# Items are numbered in three interleaved series, or lanes. A chat's messages thus get evenly spaced
+# numbers and form one range, whatever else is stored between them.
 LANES = 3
 FORMS = ("list", "one", "role", "type")
-"""A list of messages, one message, or a list of dicts that name the speaker under that key."""
+"""A hole holds a list of messages, one message, or dicts with a "role" or a "type" key."""
 
 Ranges = list[int]
 Holdings = dict[str, list[Ranges]]
@@ -52,7 +52,7 @@ def check_version(version: object) -> None:
 
 
 def compress(numbers: Iterable[int], onto: Iterable[int] = ()) -> Ranges:
-    """These numbers as ranges: a first number and a count, then the next. They extend `onto`."""
+    """Append numbers to the ranges `onto`. Ranges are a flat list: first, count, first, count..."""
     ranges = list(onto)
     for number in numbers:
         if ranges and ranges[-2] + ranges[-1] * LANES == number:
@@ -83,7 +83,7 @@ def starts_with(ranges: Ranges, start: Ranges) -> bool:
 
 
 def gained(before: list[Ranges], after: list[Ranges]) -> list[int]:
-    """The numbers that are in `after` alone. For a list that only grew, that is just its end."""
+    """The item numbers in `after` but not in `before`. It is quick for a list that only grew."""
     if len(before) == len(after) == 1 and before[0] and starts_with(after[0], before[0]):
         last = len(before[0]) - 2
         first, count, *rest = after[0][last:]
@@ -110,8 +110,6 @@ def head_of(ref: Ref) -> int | None:
 
 @dataclass(slots=True)
 class Manifest:
-    """A checkpoint, with references for values."""
-
     checkpoint: dict[str, Any]
     values: dict[str, Ref]
     deltas: dict[str, Ranges]
@@ -134,7 +132,7 @@ class Manifest:
 
 @dataclass(slots=True)
 class Written:
-    """The value of a pending write."""
+    """The reference that is stored in place of a pending write's value."""
 
     ref: Ref
 
@@ -157,7 +155,7 @@ def manifest_of(saved: CheckpointTuple) -> Manifest | None:
 
 
 class ReferenceSerde:
-    """The saver's serializer: packs our references, and leaves all else to the user's."""
+    """The serializer that we give the stock saver. All but our references go to the user's."""
 
     def __init__(self, serde: SerializerProtocol) -> None:
         self.serde = serde
@@ -234,10 +232,10 @@ def check_holes(holes: list[Any]) -> None:
 
 
 def numbers_in(refs: Iterable[Ref], seen: dict[int, int] | None = None) -> set[int]:
-    """All the items that these references use.
+    """The numbers of all items that these references use, except those `seen` in earlier calls.
 
-    Successive checkpoints mostly extend the same ranges. `seen` holds the longest length so far of
-    the range that starts at each number, and what lies within that is left out.
+    Successive checkpoints mostly extend the same ranges, so `seen` maps each range's first number
+    to its greatest length so far. It is updated in place.
     """
     longest, numbers = {} if seen is None else seen, set[int]()
     for ref in refs:

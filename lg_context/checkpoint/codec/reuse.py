@@ -17,11 +17,11 @@ from lg_context.upstream.run_loop import collect_finished_steps
 from lg_context.values import ATOMS, clone, equal
 
 SIZE = 64
-"""Messages in a batch. The last few of a list, which fill none, are copied each time."""
+"""Messages in a batch. Those left over at the end of a list are copied for every run."""
 COPIES = 2
 """Copies kept of a batch. A caller often holds the last turn's result while the next turn runs."""
 WORTH_COLLECTING = 2
-"""From this many batches in use, copying them takes longer than looking for garbage does."""
+"""If this many batches seem to be in use, collecting garbage is quicker than copying them."""
 
 
 class Batch:
@@ -35,7 +35,7 @@ class Batch:
         self.is_plain = all(type(part) in (dict, list) for part in self.parts[SIZE:]) and not any(
             message.__pydantic_private__ for message in self.messages
         )
-        """Whether it holds no object of the application's, inside which a change could hide."""
+        """Whether the batch has no application objects, in which a change could go unnoticed."""
         self.counts = list(map(getrefcount, self.parts))
         self.field_counts = sum(map(getrefcount, self.fields))
 
@@ -53,7 +53,7 @@ Batches = dict[int, list[Batch]]
 
 
 def copy_of(item: Item) -> Any:
-    """A deep copy of an item's value, which is several times faster than Pydantic's."""
+    """A deep copy of an item's value, made several times faster than by Pydantic."""
     if not isinstance(message := item.value, BaseMessage) or message.__pydantic_private__:
         return clone(message)
     twin = object.__new__(type(message))
@@ -115,7 +115,7 @@ def _new(batches: Batches, group: list[Item]) -> list[Any]:
 
 
 def _mutable_parts(containers: list[Any]) -> list[Any]:
-    """These, and all within their dicts and lists that is not a string, a number or the like."""
+    """The containers, and every value nested in their dicts and lists that is not a scalar."""
     found = list(containers)
     for container in found:
         if type(container) in (dict, list):

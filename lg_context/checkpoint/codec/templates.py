@@ -15,13 +15,13 @@ from lg_context.values import parts, with_parts
 
 
 def step_for(key: Any) -> Any:
-    """A dict's key as a step of a path. An unusual key is stored as a key again, so that the
-    serializer changes it in the path just as it does in the value."""
+    """Encode a dict key as part of a path. A key that is not a str or int is wrapped as a dict's
+    key, so that the serializer alters it in the path just as it does in the value."""
     return key if type(key) in (str, int) else {key: None}
 
 
 def key_in(container: Any, step: Any) -> Any:
-    """A serializer may have turned a key into a string, or a tuple in a path into a list."""
+    """Undo `step_for`, even if the serializer turned the key into a string or a list."""
     key = next(iter(step)) if isinstance(step, dict) else step
     key = tuple(key) if isinstance(key, list) else key
     return key if key in container else str(key)
@@ -39,7 +39,7 @@ def fill(template: Any, paths: list[list[Any]], values: list[Any]) -> Any:
     changes = {key: fill(inner.get(key), *group) for key, group in groups.items()}
     filled = with_parts(template, changes)
     if isinstance(filled, BaseModel):
-        # Format 1 stored a model with its messages cut out, so it is validated only now.
+        # Format version 1 stored a model with its messages cut out, so it is validated now.
         with suppress(ValidationError):
             return type(filled)(**parts(filled))
     return objects.rebuilt(filled)
@@ -51,7 +51,7 @@ def value_of(kind: str, stored: Any) -> Any:
 
 
 def edit(kind: str, stored: Any, change: Callable[[Any], Any]) -> Any:
-    """Change an item's value. A template's places follow any keys that were renamed."""
+    """Apply `change` to an item's value, and update a template's paths for any renamed keys."""
     if kind not in TEMPLATES:
         return change(stored)
     old, places = stored

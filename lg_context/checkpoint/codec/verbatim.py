@@ -23,15 +23,15 @@ from lg_context.upstream import beta, serializer
 from lg_context.values import Label
 
 MODULE_BYTES = 27  # An object's bytes start with its module's name, after a short header.
-MESSAGES = 20_000  # A longer thread is still converted, only more slowly.
+MESSAGES = 20_000  # Decoded messages to cache. A longer thread converts more slowly.
 NO_TEXT = {"uuid", "datetime", "zoneinfo"}
 WITH_FIELDS = (serializer.KEYWORDS, serializer.PYDANTIC_V1, serializer.PYDANTIC_V2)
 WRAPPERS = ("builtins", "collections", "decimal", "ipaddress", "pydantic")
-"""An object of one argument is an `Enum`'s member, unless it is from one of these modules."""
+"""An object stored with one argument is taken for an `Enum` member, unless from these modules."""
 
 
 class Opaque(SimpleNamespace):
-    """An object of a class that stays unloaded, with its fields or its one `argument`."""
+    """Represents an object whose class is not imported, by its fields or its one `argument`."""
 
     _code: int
     _header: tuple[Any, ...]
@@ -39,7 +39,7 @@ class Opaque(SimpleNamespace):
 
 
 class Sealed:
-    """An object that holds no text, such as a date or an array, as it was stored."""
+    """The stored bytes of an object that holds no text, such as a date or an array."""
 
     __slots__ = ("stored",)
 
@@ -106,7 +106,7 @@ class Verbatim:
             send = Send(payload[0], payload[1])
             send.timeout = payload[2] if len(payload) > 2 else None
             return send
-        # It may hold messages, which a template finds by index.
+        # A deque is really built, since it may hold messages that a template finds by index.
         if (module, name) == ("collections", "deque"):
             return deque(payload)
         # A RootModel is stored as its bare value, which need not be a dict of names.

@@ -1,8 +1,8 @@
 """Copies of a message that lack its id, and the links by which an erasure finds them.
 
-There are two kinds. A message's *source* is the raw input, write or resume value that it was made
-from. A tool *call* of it is repeated in a `Send` or in a request for approval. A link is stored
-when such a value is written, so an equal string anywhere else is never taken for a copy.
+There are two kinds. Here a message's *source* is the raw input, write or resume value that it was
+made from. A *call* is its tool call, repeated in a `Send` or a request for approval. Links are
+stored as such values are written, so an equal string anywhere else is never taken for a copy.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -25,7 +25,7 @@ from lg_context.messages.matching import PLACEHOLDER
 from lg_context.upstream.channels import COMMAND_TASK, PREVIOUS, RESUME, START, is_internal
 from lg_context.values import equal, map_parts, parts, walk, with_parts
 
-# No message's key has a tab in it, so these cannot be mistaken for one.
+# Prefixes of links' keys. No message's key has a tab in it, so the two cannot collide.
 STEP, ORIGIN, CALL = "\tstep:", "\torigin:", "\tcall:"
 NAME_FIELDS = ("name", "action", "tool", "tool_name")
 
@@ -35,7 +35,7 @@ def link(thread: Thread, key: str, items: Iterable[Item], **place: Any) -> None:
 
 
 def is_passing(channel: str, *, watched: bool) -> bool:
-    """Whether a value only passes through: LangGraph's own channels, and writes to a chat."""
+    """Whether a value lasts only one step, as in an internal channel or a `watched` write."""
     return watched or (is_internal(channel) and channel != PREVIOUS)
 
 
@@ -46,7 +46,7 @@ def has_text(value: Any) -> bool:
 def note_value(
     thread: Thread, at: Address, channel: str, ref: Ref, *, task: str | None, watched: bool
 ) -> None:
-    """Link the sources and calls in a task's write, or with no `task`, in a checkpoint."""
+    """Store links to the copies in a task's write, or with no `task`, in a checkpoint's value."""
     if not is_passing(channel, watched=watched and task is not None):
         return
     template, head = thread.template(ref), thread.load([n for n in [fmt.head_of(ref)] if n])
@@ -66,7 +66,7 @@ def note_checkpoint(
 ) -> None:
     """Link a checkpoint's own copies, and note the step in which its new messages were made.
 
-    `around` are the checkpoints of the graphs around it, which keep a subgraph's resume values.
+    `around` are the enclosing graphs' checkpoint ids, under which resume values are stored.
     """
     for channel, ref in manifest.values.items():
         if not parent or ref != parent.values.get(channel):
@@ -100,9 +100,9 @@ def call_key(call: Mapping[str, Any]) -> str:
 class Copies:
     messages: list[Item] = field(default_factory=list)
     values: dict[Item, Any] = field(default_factory=dict)
-    """Each value that holds a copy, and what it is without it."""
+    """Each item that holds a copy, mapped to its value with the copy taken out."""
     links: list[Item] = field(default_factory=list)
-    """The links that are of no more use."""
+    """The links to delete, since their copies are being erased."""
 
     def edit(self, item: Item, change: Callable[[Any], Any]) -> None:
         old = self.values.get(item, item.value)
@@ -111,7 +111,7 @@ class Copies:
 
 
 def find(thread: Thread, messages: Collection[Item], spare: Collection[int]) -> Copies:
-    """The copies of these messages, but for the items in `spare`."""
+    """Find the copies of these messages, except in the items whose numbers are in `spare`."""
     found = Copies()
     _find_sources(thread, messages, spare, found)
     _find_calls(thread, messages, spare, found)
@@ -148,7 +148,7 @@ def _find_sources(
 
 
 def _traces(message: Any) -> set[int]:
-    """Hashes by which a message's source is recognised, so that no erased text stays in memory."""
+    """Hashes that recognise a message's raw input, so that its text need not stay in memory."""
     content = fields.field(message, "content")
     return {hash(msg.gist(message)), *([hash(str(content))] if content else ())}
 
@@ -158,7 +158,7 @@ def is_source(message: Any, traces: Collection[int]) -> bool:
 
 
 def without_source(written_to: str, channel: str, traces: Collection[int]) -> Callable[[Any], Any]:
-    """The edit that takes the source of a message of `channel` out of a value of the same step."""
+    """A function that blanks a `channel` message's raw input in a value `written_to` a channel."""
 
     def blank(value: Any) -> Any:
         if isinstance(value, str | list) and value and hash(str(value)) in traces:
@@ -166,7 +166,7 @@ def without_source(written_to: str, channel: str, traces: Collection[int]) -> Ca
         return map_parts(value, blank)
 
     def blank_input(value: Any) -> Any:
-        if isinstance(value, str | list | tuple):  # The whole input is the one channel's.
+        if isinstance(value, str | list | tuple):  # The input is not a dict of channels.
             return blank(value)
         name = "messages" if channel == PREVIOUS else channel
         old = parts(value).get(name)
@@ -216,8 +216,8 @@ def _find_calls(
 def _callers(thread: Thread, at: Address, call: Any) -> list[Item]:
     """The last message to make this call, in a checkpoint or in what its tasks wrote.
 
-    There is none if the checkpoint has yet to arrive, or only relays a subgraph's approval. Then
-    every live message that makes the call is returned.
+    If the checkpoint has yet to arrive, or only relays a subgraph's approval, it has no such
+    message. Then every live message that makes the call is returned.
     """
 
     def making(items: list[Item]) -> list[Item]:

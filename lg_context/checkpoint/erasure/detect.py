@@ -32,14 +32,12 @@ logger = logging.getLogger("lg_context")
 
 @dataclass
 class Change:
-    """What one step did to the messages of a thread."""
-
     before: Holdings
     after: Holdings
     written: Holdings = field(default_factory=dict)
-    """What the step's writes added to a DeltaChannel. They may have removed it again too."""
+    """The messages that the step wrote to each DeltaChannel, even if it then removed them."""
     has_seen: Callable[[int], bool] = lambda erasure: True
-    """Whether the step's author read the thread after an erasure."""
+    """Given an erasure's number, whether the step's writer read the thread after it."""
 
 
 def removes(thread: Thread, ref: Ref) -> bool:
@@ -53,7 +51,7 @@ def empties(thread: Thread, ref: Ref) -> bool:
 
 
 def touched(thread: Thread, writes: Iterable[Ref]) -> list[Ranges]:
-    """The messages that these writes add or remove. One that they remove may be another run's."""
+    """The messages that these writes add or remove, even if another run added them."""
     holes = fmt.holes_in(writes)
     keys = {item.key for item in thread.load(fmt.expand(*holes)) if item.kind == REMOVAL}
     named = thread.with_keys([key for key in keys if key]) if keys else []
@@ -88,7 +86,7 @@ def apply(
 
 
 def learn_traits(thread: Thread, parent: Manifest, child: Manifest) -> None:
-    """Notice a reducer that changes ids, and a functional workflow that saves a conversation."""
+    """Record whether a reducer changes ids, and whether a functional workflow saves a chat."""
     row, before, after = thread.row, parent.holdings(), child.holdings()
     given = thread.load(fmt.expand(*before.get(START, ())))
     holes = [ranges for held in after.values() for ranges in held]
@@ -111,10 +109,9 @@ def _live(items: Iterable[Item]) -> list[Item]:
 
 
 def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[Item]:
-    """The messages that left a watched channel, or left the channel that had kept them from
-    erasure.
+    """The messages that left a watched channel, or another channel that delayed their erasure.
 
-    What replaced them is noted in the thread's row, for when they are erased.
+    Their replacements are noted in the thread's row, for when they are erased.
     """
     row, found = thread.row, list[Item]()
     for channel in change.before.keys() | change.written.keys():
@@ -143,7 +140,7 @@ def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[It
 
 
 def _notice_lost_ids(thread: Thread, left: list[Item], gained: Collection[Item]) -> None:
-    """A message that leaves as its equal arrives, with an id added or dropped, is the same one."""
+    """Record that the reducer changes ids, if a message came back with its id added or dropped."""
     if not all(item.key for item in (*left, *gained)):
         twins = {(bool(item.key), gist(item.value)) for item in gained}
         thread.row.notice(lost_ids=any((not i.key, gist(i.value)) in twins for i in left))
@@ -160,14 +157,14 @@ def channels_holding(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[
 
 
 def ancestors_hold(thread: Thread, parents: Mapping[str, str]) -> tuple[set[Hashable], bool]:
-    """What the graphs around a subgraph hold, and whether all their checkpoints have arrived."""
+    """The messages that enclosing graphs hold, and whether all their checkpoints have arrived."""
     manifests = [thread.manifest(ns, id_) for ns, id_ in parents.items()]
     held = {key for m in manifests if m for key in channels_holding(thread, m.holdings())}
     return held, all(manifests)
 
 
 def siblings_hold(thread: Thread, at: Address, parents: Mapping[str, str]) -> set[Hashable]:
-    """What the other subgraphs hold that keep their own memory, or that run in the same step."""
+    """The messages of other subgraphs that have their own memory or are running in this step."""
     heads = [
         head
         for head in thread.tx.heads(thread.id)
@@ -196,7 +193,7 @@ def erase_dropped(
     spare: Collection[int] = (),
     superseded: bool = False,
 ) -> None:
-    """Erase those of the items, dropped at this checkpoint, that are no longer live state."""
+    """Erase the `items` dropped at checkpoint `at`, unless a channel or graph still holds them."""
     row, held = thread.row, channels_holding(thread, after)
     outside, known = ancestors_hold(thread, parents) if at.ns else (set(), True)
     outside |= siblings_hold(thread, at, parents) if at.ns else set()
@@ -238,7 +235,7 @@ def _hold(thread: Thread, item: Item, channels: Collection[str]) -> None:
 
 
 def decide(thread: Thread, at: Address, after: Holdings) -> None:
-    """At a checkpoint of the outermost graph, erase what its subgraphs dropped and it lacks too."""
+    """Erase what subgraphs dropped earlier, unless the root graph's checkpoint `at` holds it."""
     for dropped_at, parents, numbers in thread.row.take_undecided():
         outside, known = ancestors_hold(thread, parents)
         if not known and at.id < dropped_at:

@@ -31,10 +31,9 @@ def erase(
     with_call: Collection[Item] = (),
     dry_run: bool = False,
 ) -> Receipt:
-    """Erase all versions of these messages, but for the items in `spare`, which are still in use.
+    """Erase all versions of these messages, except the items in `spare`, which are still in use.
 
-    A tool result that is `purged` is read as a stand-in, unless it is among those that go
-    `with_call`.
+    A `purged` tool result later loads as a stand-in, unless `with_call` says its call goes too.
     """
     row = thread.row
     doomed = [item for item in versions_of(thread, messages) if item.number not in spare]
@@ -60,7 +59,7 @@ def erase(
 
 
 def supersede(thread: Thread, edits: list[Item], spare: Collection[int]) -> None:
-    """Make the earlier versions of these messages read as the given ones."""
+    """Overwrite the earlier versions of each edited message with its new content."""
     latest: dict[str | None, Item] = {item.key: item for item in edits if item.key}
     keys = {key for key in latest if key}
     older = [i for i in thread.with_keys(keys) if i.is_live_message and i.number not in spare]
@@ -76,7 +75,7 @@ def supersede(thread: Thread, edits: list[Item], spare: Collection[int]) -> None
 def rewrite(
     thread: Thread, values: Mapping[Item, Any], records: Iterable[Item], keys: Iterable[str]
 ) -> None:
-    """Give items new values and erase derived records, as part of an erasure of these messages."""
+    """Give items new values, erase derived records, and note `keys` as erased message ids."""
     for item, value in values.items():
         thread.replace(item, value=value)
     for record in records:

@@ -19,16 +19,16 @@ logger = logging.getLogger("lg_context")
 
 TRUNCATE, REBUILD, HOLDER = "truncate", "rebuild", "holder"
 RESIDUE = "residue"
-"""This only notes that a thread was once in the stock format. Its old rows left copies in the file,
-so its first erasure must rebuild the file."""
+"""This kind of task only records that a thread was once in the stock format. Its old rows left
+copies in the file, so its first erasure must rebuild the file."""
 RETRY_SECONDS = 30  # A cache that is down must not slow every step.
 PATIENCE, PATIENCE_IN_A_RUN, PATIENCE_IN_A_RETRY = 5.0, 1.0, 0.2
-"""Seconds to wait for readers to let go of the write-ahead log. A user waits for the last two."""
+"""Seconds to wait for the write-ahead log's readers. The last two delay a user, so are short."""
 QUIET_SECONDS = 2.0
 LONGEST_WAIT_SECONDS = 20.0
-"""A large file is rewritten once no one has written for 2 seconds, or at the latest after 20."""
+"""A large file is rewritten after 2 seconds with no write, or after 20 if writes go on."""
 REST = 20
-"""Writers wait for a rewrite, so the next one starts only after this many times its length."""
+"""A rewrite blocks writers, so under load the next waits this many times as long as it took."""
 
 
 class IncompleteErasureError(RuntimeError):
@@ -81,7 +81,7 @@ def tell_listeners(thread_id: str) -> None:
 def erase_from(
     address: str, thread_id: str, ids: Collection[str] | None, text: str | None, dry_run: bool
 ) -> int | None:
-    """Erase from one cache and count, or return None if it failed. No ids means all entries."""
+    """Erase from one cache and return the count, or None on failure. `ids=None` erases all."""
     try:
         holder = provenance.reach(address)
         if ids is None:
@@ -134,7 +134,7 @@ class Followup:
     def clean_files(self, patience: float | None = None, *, rewrite_now: bool = False) -> None:
         """Leave no erased byte in the files, or raise.
 
-        Unless `rewrite_now`, the rewrite of a large file is left to a thread of its own.
+        Unless `rewrite_now`, a large file is rewritten later, in a background thread.
         """
         if not self.database.has_files:
             return
@@ -166,7 +166,7 @@ class Followup:
     def postpone(self, reopen: Callable[[], AbstractContextManager[Database]]) -> None:
         if self.rewriter and self.rewriter.is_alive():
             return
-        # This write fails on a read-only connection, so we never rewrite a file that was opened so.
+        # This no-op write fails on a read-only connection, whose file we must not rewrite.
         with self.database.transaction(write=True) as tx:
             tx.run("DELETE FROM lg_context_tasks WHERE kind = ''", ())
         self.rewriter = threading.Thread(target=self.rewrite, args=[reopen], daemon=False)
@@ -202,7 +202,7 @@ class Followup:
         try:
             if due:
                 self.retry_at = None
-                # A purge's text is not written down, so all of the thread's entries go.
+                # A purge's text is never stored, so a retry erases all of the thread's entries.
                 self.erase_from_caches(self.pending(HOLDER))
             self.clean_files(PATIENCE_IN_A_RETRY if due else 0)
         except Exception as error:

@@ -32,8 +32,7 @@ class Guard:
         *,
         is_current: bool = False,
     ) -> None:
-        """`at` is the checkpoint that is written, or that writes belong to, and `under` is its
-        parent.
+        """`at` is the id of the checkpoint being written or written to, and `under` its parent's.
 
         With no `at`, nothing is kept out. A writer that `is_current` has seen all removals.
         """
@@ -43,9 +42,9 @@ class Guard:
         self.unredacted = not self.knows(row.last_redaction, at if run else under or at)
         """Whether the writer may hold a text that was redacted."""
         self.unpurged = run is not None and not self.knows(row.last_purge, at)
-        """Whether the reasoning in its replies may have seen something that was purged."""
+        """Whether the run may hold something purged, which its replies' reasoning could repeat."""
         self.superseded = not self.knows(row.last_supersession, at)
-        """Whether it may hold a version of a message that was erased when it was edited."""
+        """Whether the writer may hold an old version of a message, erased when it was edited."""
         self.caught = False
         """Whether the writer was seen to hold something erased."""
         self.recovered: set[str] = set()
@@ -63,7 +62,7 @@ class Guard:
         return self.is_current or self.knows((erased.shape or {}).get("erasure", 0), self.at)
 
     def has_seen(self, erasure: int) -> bool:
-        """Whether the writer read the thread after an erasure, judged also by its writes."""
+        """Whether the writer read the thread after an erasure, and has not shown otherwise."""
         return self.knows(erasure, self.at) and bool(self.run or not self.caught)
 
     @property
@@ -83,9 +82,9 @@ class Guard:
         """The erased item that a message is a stale copy of, or a stand-in for.
 
         Args:
-            versions: The items with its id.
-            carried: The erased one among them that the parent checkpoint's list has.
-            is_appended: Whether it comes after all of that list.
+            versions: The items with the message's id.
+            carried: The erased one among them that is in the parent checkpoint's list.
+            is_appended: Whether the message comes after everything in that list.
         """
         erased = [item for item in versions if item.is_erased_message]
         if role(value) == "remove":
@@ -104,7 +103,7 @@ class Guard:
         return item if stale else None
 
     def place_unnamed(self, values: list[Any], items: list[Any], parent: list[Item]) -> None:
-        """Match erased messages with no id by their place, if a run still has the whole list."""
+        """Match id-less messages to erased items by position, if a run has the whole old list."""
         pairs = list(zip(items, parent, strict=False))
         if not self.run or len(pairs) < len(parent):
             return
@@ -122,7 +121,7 @@ class Guard:
         return self.thread.add(OTHERS, MESSAGE, key, None, shape)
 
     def late_source(self, value: Any) -> Item | None:
-        """An erased item for a raw message that arrives after the one made from it was erased."""
+        """An erased item for a raw input that arrives after its message was already erased."""
         traces = self.thread.cache.traces.get(self.at or "")
         if traces and not msg.key_of(value) and copies.is_source(value, traces):
             return self.thread.add(OTHERS, MESSAGE, "", None, msg.shape_of(value))
@@ -135,7 +134,7 @@ class Guard:
         return templates.edit(kind, value, copies.without_source(channel, channel, traces))
 
     def spent_removal(self, value: Any, versions: list[Item], erased: list[Item]) -> Item | None:
-        """A RemoveMessage whose target is erased is erased too: replaying it would fail."""
+        """An erased item for a RemoveMessage whose target is erased, as replaying it would fail."""
         if not erased or any(item.is_live_message for item in versions):
             return None
         if self.knows_of(erased[-1]) and not is_stand_in(value):
@@ -143,7 +142,7 @@ class Guard:
         return self.thread.add(OTHERS, REMOVAL, erased[0].key, None)
 
     def superseding(self, key: str, earlier: list[Item]) -> Item | None:
-        """The version that replaced this message, if superseded ones are to be erased."""
+        """The stored newer version of a message, if the writer may hold a superseded one."""
         is_edit = key and earlier and earlier[-1].key == key
         return earlier[-1] if self.superseded and is_edit else None
 
@@ -155,7 +154,8 @@ class Guard:
         return self.unredacted
 
     def message(self, value: Any, earlier: list[Item]) -> Any:
-        """A message as it may be stored. `earlier` are its stored versions."""
+        """The message without anything purged since the writer read the thread. `earlier` are its
+        stored versions, from which another process's redactions can be worked out."""
         if self.unpurged:
             plain = without_reasoning(value)
             self.caught |= plain is not value
@@ -170,7 +170,7 @@ class Guard:
         self.texts |= texts
 
     def value(self, channel: str, kind: str, value: Any) -> Any:
-        """A value or a template as it may be stored."""
+        """The value or template, without any text that was purged since the writer read it."""
         return templates.edit(kind, value, lambda part: self.redact(part, channel, kind))
 
     def redact(self, value: Any, channel: str = "", kind: str = "") -> Any:

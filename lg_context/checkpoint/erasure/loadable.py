@@ -24,7 +24,7 @@ StateClasses = Callable[[], Mapping[type, Collection[str]]]
 
 @contextmanager
 def checked(thread: Thread, redaction: Redaction, classes: StateClasses) -> Iterator[None]:
-    """Raise if the redaction, applied inside the block, keeps an object from loading that loaded.
+    """Raise if the redaction, applied inside this block, makes a valid object fail to load.
 
     LangGraph would turn such an object into a plain dict, or fail on every later turn.
     """

@@ -54,7 +54,7 @@ def _ids(items: Iterable[Item]) -> tuple[str, ...]:
 
 
 def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[list[Item], set[str]]:
-    """The summaries that replaced these messages, and the ids among `keys` that ours list."""
+    """The summaries that replaced these messages, and which `keys` our own summaries list."""
     ours = {
         s: keys.intersection(map(msg.key_for, replaced_ids(s.value)))
         for s in derived.live(thread, SUMMARY)
@@ -67,9 +67,9 @@ def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[li
 
 
 def _results_of(thread: Thread, messages: list[Item]) -> tuple[list[Item], dict[Item, Any]]:
-    """The results of these messages' tool calls: providers reject a result without its call.
+    """Find the results of these messages' tool calls, as providers reject a result with no call.
 
-    Also gives the messages that hold such a result among other things, without it.
+    Returns the messages to erase whole, and new values for those that also hold other content.
     """
     callers = {thread.identity(item) for item in messages if call_ids(item.value)}
     everything = thread.live_messages() if callers else []
@@ -128,8 +128,8 @@ def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
         for at, (saved, _) in history.items()
         if (redacted := redacted_metadata(redactor, saved.metadata)) is not saved.metadata
     }
-    # A message that was removed earlier may have held the text, so later reasoning goes too. After
-    # a purged one, it has gone already.
+    # A message that was removed earlier may have held the text, so the reasoning after it is erased
+    # too. The reasoning after a purged message was erased by that purge.
     removed = (i for i in items if i.is_erased_message and "purged" not in (i.shape or {}))
     tainted = {item.number for item in (*values, *records, *holding, *removed)}
     exposed = reasoning.exposed(thread, tainted, history)

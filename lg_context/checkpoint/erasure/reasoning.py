@@ -15,10 +15,8 @@ from lg_context.messages.reasoning import without_reasoning
 def exposed(
     thread: Thread, tainted: Collection[int], history: History | None = None
 ) -> dict[Item, Any]:
-    """Each reply that was written after one of the `tainted` items, without its reasoning.
-
-    `history` saves reading the thread again, if the caller has already done so.
-    """
+    """Map each reply written after a `tainted` item, one being purged, to its value without
+    reasoning. `history` saves reading the thread again, if the caller already has."""
     if not tainted or not thread.row.has_reasoning:
         return {}
     messages = thread.live_messages()
@@ -48,7 +46,7 @@ def _first_appearances(history: History, tainted: set[int]) -> dict[int, bool]:
         inherited = any(exposed.get(id_, False) for id_ in earlier)
         holding = [] if inherited else [ref for ref in manifest.refs() if _holds(ref, tainted)]
         if len(holding) == 1 and fmt.head_of(holding[0]) not in tainted:
-            # Messages that stand before the first tainted item of a list never saw it.
+            # Messages that come before the first tainted item of a list cannot have seen it.
             for number in takewhile(lambda n: n not in tainted, fmt.expand(*holding[0][1])):
                 found.setdefault(number, False)
         for number in fmt.numbers_in(manifest.refs(), longest):

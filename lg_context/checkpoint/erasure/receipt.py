@@ -20,7 +20,7 @@ class Receipt:
     """Checkpoints whose metadata was redacted."""
     cache_entries: int = 0
     not_found: tuple[str, ...] = ()
-    """Ids of messages that the thread has never held, or the thread's own if there is none."""
+    """The ids of messages that the thread never held, or the thread's id if it is unknown."""
     unreached: tuple[str, ...] = ()
     """Addresses of caches that could not be reached, and may still hold the text."""
     reasoning: tuple[str, ...] = ()
@@ -36,4 +36,4 @@ class Receipt:
 
 
 class SummarizedError(ValueError):
-    """A message lives on in a summary that is the thread's only memory of that part."""
+    """A message to purge was replaced by a summary, which is the thread's only memory of it."""

@@ -1,7 +1,8 @@
-"""Compaction: an update that removes messages and puts new ones before the survivors replaces them.
+"""Deciding whether removed messages were replaced, as by a summary, and loading the replacement.
 
-A replaced message is erased like any other. Its row names what replaced it, and that is read in its
-place, so that every other branch knows as much as the one that was compacted.
+New messages replace removed ones if an update puts them before a message that stays. A replaced
+message is erased like any other, but its shape names the replacement, which is loaded in its place.
+Old checkpoints and other branches thus know as much as the branch that was summarized.
 """
 
 from bisect import bisect_right
@@ -18,7 +19,7 @@ Replacements = dict[Item, dict[str, Any]]
 
 
 def find(thread: Thread, before: list[Item], after: list[Item]) -> Replacements:
-    """The messages of one list that an update replaced. Both lists hold only live messages."""
+    """The messages of `before` that new ones in `after` replaced. Neither list has erased ones."""
     places: dict[Hashable, list[int]] = {}
     for place, item in enumerate(before):
         places.setdefault(thread.identity(item), []).append(place)
@@ -59,7 +60,7 @@ def is_summary(item: Item, *, opens_list: bool) -> bool:
 
 
 def standing_for(thread: Thread, erased: Item) -> list[Item]:
-    """The live messages in an erased one's place.
+    """The live messages that are loaded in an erased one's place.
 
     A replacement may have been replaced in turn, thousands of times, so this does not recurse.
     """
@@ -90,7 +91,7 @@ def _replacers(thread: Thread, erased: Item) -> list[Item]:
 
 
 def as_read(thread: Thread, items: list[Item], has_seen: Callable[[int], bool]) -> list[Item]:
-    """The list as a writer read it: without the summaries of erasures that it has not seen."""
+    """The list as a writer read it: with only the replacements from erasures that it has seen."""
     unseen = {name for name, erasure in thread.row.summaries.items() if not has_seen(erasure)}
     whole = inserted(thread, items)
     return [i for i in whole if i.shape or str(i.name) not in unseen] if unseen else whole

@@ -23,24 +23,24 @@ class Run:
     control: Any
     """LangGraph's `RunControl`, which the run shares with its subgraphs."""
     tasks: set[str]
-    """The tasks whose writes it has made or read. Other runs may write beside them."""
+    """The ids of the tasks whose writes this run made or read, as opposed to another run's."""
     learned: dict[int, str] = field(default_factory=dict)
     """For each later erasure, the first checkpoint of this run that is free of what it erased."""
     replayed: LRUCache[Address, dict[str, list[int]]] = field(default_factory=latest_steps)
-    """What it read from DeltaChannels, where another run's writes added to its checkpoint."""
+    """The messages that the run read from DeltaChannels, if another run's writes added some."""
     last_step: int | None = None
-    """The step of the last checkpoint that its outermost graph put."""
+    """The step number of the last checkpoint that the run's outermost graph stored."""
     input_step: int | None = None
     recalled_from: str = ""
     """The last checkpoint at which a subgraph loaded saved state, maybe with erased messages."""
     texts: set[str] = field(default_factory=set)
     message_ids: set[str] = field(default_factory=set)
-    """The texts and ids that were purged while it ran, which it may not have stored yet."""
+    """The texts and ids that were purged during the run, which it may not have stored yet."""
     ahead: LRUCache[Address, list[Any]] = field(default_factory=latest_steps)
-    """Its latest writes, which can overtake a checkpoint that removes what they add again."""
+    """The run's latest writes, which may arrive before a checkpoint that removes what they add."""
 
     def note_step(self, metadata: Mapping[str, Any], is_bookkeeping: bool) -> bool:
-        """Return whether a checkpoint adds only LangGraph's or our own work to the last one put."""
+        """Record a step, and return whether it only applied the input or edited the plan."""
         step = metadata["step"]
         is_minor = self.last_step == step - 1 and (is_bookkeeping or self.input_step == step - 1)
         self.last_step, self.input_step = step, step if metadata.get("source") == "input" else None
@@ -53,9 +53,9 @@ class Run:
 
 
 class Runs:
-    """LangGraph gives a run no id, but makes a stream writer for each, which serves as a weak key.
+    """The runs in flight, weakly keyed by their stream writers, as LangGraph gives a run no id.
 
-    So a purged text stays in memory while a run could write it again, and is freed with the run.
+    A purged text thus stays in memory while a run could write it again, and is freed with the run.
     """
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Runs:
     def note_read(
         self, config: RunnableConfig, erasures: int, saved: CheckpointTuple | None
     ) -> None:
-        """A run starts by reading its thread."""
+        """Register a run when it first reads its thread, or update it when a subgraph reads."""
         runtime, at = runtime_of(config), Address.of(config)
         if not runtime:
             return

@@ -1,4 +1,4 @@
-"""Giving a thread the links that it lacks, because it is from a stock saver or from format 1."""
+"""Adding the links that a thread lacks if a stock saver or format version 1 wrote it."""
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
@@ -8,7 +8,7 @@ from lg_context.checkpoint.thread import Thread
 
 
 def ensure(thread: Thread) -> None:
-    """This reads the whole thread, so it is called only when an erasure needs the links."""
+    """Add any missing links. This reads the whole thread, so it waits until an erasure needs it."""
     if thread.row.linked:
         return
     thread.delete(thread.select("kind = ?", [LINK]))

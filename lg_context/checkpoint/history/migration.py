@@ -166,7 +166,7 @@ def erase_earlier_removals(thread: Thread, dry_run: bool) -> int:
 
 
 def writes_may_erase(thread: Thread, guard: Guard, writes: Any, null: bool) -> bool:
-    """With `stock_format`, whether these writes may erase, which needs our format."""
+    """With `stock_format`, whether these writes may erase, so the thread must be converted."""
     watched = thread.watched
     return guard.is_behind or any(
         (null or channel not in watched) and not is_internal(channel) and has_removal(value)
@@ -187,7 +187,7 @@ def put_may_erase(
     checkpoint: Checkpoint,
     metadata: Mapping[str, Any],
 ) -> bool:
-    """With `stock_format`, whether a checkpoint may erase, which needs our format."""
+    """With `stock_format`, whether this checkpoint may erase, so the thread must be converted."""
     state = thread.row
     if guard.is_behind or state.held or thread.options.keep_last:
         return True

@@ -29,7 +29,7 @@ def ages(thread: Thread, keep_last: int | None, cutoff: datetime | None) -> tupl
 
 
 def outdated(saved: History, keep_last: int | None, cutoff: datetime | None) -> set[Address]:
-    """The checkpoints to delete. A subgraph's call goes once the checkpoint that made it does."""
+    """The checkpoints to delete. A subgraph call's are deleted with the one that made the call."""
     kept: dict[str, list[Address]] = {}
     for at, (checkpoint, _) in reversed(saved.items()):
         newer = kept.setdefault(at.ns, [])

@@ -121,7 +121,7 @@ class Forget(Node):
 
 
 def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[None]:
-    """Erase from the thread's history, and leave in `erasure` only what has gone."""
+    """Erase from the thread's history, and record in `erasure` what could not be erased."""
     thread_id, errors = config["configurable"]["thread_id"], []
     targets: list[dict[str, Any]] = [{"text": text} for text in erasure.texts]
     # A message with no id is erased by the checkpointer when it leaves the state.
@@ -132,7 +132,7 @@ def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[N
         except UnloadableError:
             erasure.texts = [text for text in erasure.texts if text != what["text"]]
             erasure.complete = False
-        # The other texts are purged first, as a retry may no longer be able to find them.
+        # Raise only after purging the other texts, as a retry may no longer be able to find them.
         except Exception as error:
             errors.append(error)
         else:
@@ -145,7 +145,7 @@ def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[N
 
 
 def with_calls_and_results(messages: list[BaseMessage], picked: list[BaseMessage]) -> list[int]:
-    """The places of these messages, and of the calls and results that must go with them."""
+    """The positions of the picked messages, and of the tool calls and results paired with them."""
     names = {message.id or id(message) for message in picked}
     chosen = {at for at, message in enumerate(messages) if (message.id or id(message)) in names}
     paired = list(pairs(dict(enumerate(messages))))

@@ -1,7 +1,7 @@
-"""The built-in reading of "forget my key".
+"""The built-in rule that recognises an order such as "forget my key".
 
-Erasure cannot be undone, so this acts only when the whole message is the order and the value is
-unmistakable. What it passes over is caught by `requests`, and the model is told.
+Erasure cannot be undone, so it acts only if the whole message is the order and the value is
+unmistakable. `requests.py` catches looser wordings, and the model is told that nothing was erased.
 """
 
 import re
@@ -17,7 +17,7 @@ from lg_context.nodes.forget import secrets
 from lg_context.nodes.forget.secrets import Secret
 
 MAX_REQUEST = 500
-"""A longer message is more likely a pasted text than an order."""
+"""A message of more characters than this is more likely a pasted text than an order."""
 
 PLEASE = (
     r"(?:(?:ok(?:ay)?|now|oh|oops|sorry|thanks|thank you|hey|please|pls|kindly"
@@ -39,7 +39,7 @@ ORDERS = [
     )
 ]
 FORGOTTEN = re.compile(r"忘记我的.{0,6}(?:密码|密钥|口令)[。！？!?.]*")
-"""With no "please", this is as likely a user who has forgotten theirs."""
+"""Without "please", this Chinese can mean "I forgot my password", so it is not an order."""
 LAST_MESSAGE = re.compile(r"my (?:last|previous) message|我的?上一条消息", re.IGNORECASE)
 OWNED = re.compile(
     r"(?:my |the (?=.* i )|that (?=key|token|password)|我(?:刚才)?(?:给你|告诉你|发)?的 ?)"
@@ -52,7 +52,7 @@ Picked = list[Secret | BaseMessage]
 
 
 def ordered(messages: Sequence[BaseMessage]) -> list[Picked]:
-    """For each thing that the last message orders to be forgotten, what was found of it."""
+    """For each thing that the last message says to forget, the secrets or messages it means."""
     request = body(messages[-1]).strip()
     if len(request) > MAX_REQUEST or FORGOTTEN.fullmatch(request):
         return []
@@ -69,7 +69,7 @@ def _meant(thing: str, messages: Sequence[BaseMessage], *, is_explicit: bool) ->
         turn = [m for m in messages[asked[-1] : -1] if role(m) != "system"] if asked else []
         if turn and is_marked_summary(turn[0]):
             return []
-        # A summary that was written during the turn is also the only memory of earlier ones.
+        # A summary written during that turn must stay, as it is the only memory of earlier turns.
         return [secrets.UNERASABLE if is_marked_summary(m) else m for m in turn]
     if (quoted := secrets.QUOTED.match(thing)) and quoted[0] == thing:
         return [Secret(quoted[1])] if is_long_enough(quoted[1]) else []

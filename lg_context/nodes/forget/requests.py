@@ -1,7 +1,7 @@
 """Whether a message may ask for an erasure, in any wording.
 
-Nothing is erased on this guess. It only decides whether the model is told that nothing was, and
-whether a model that picks what to forget is asked.
+Nothing is erased on this guess. It decides only whether to tell the model that nothing was erased,
+and whether to call a model that was given to `Forget` as `pick`.
 """
 
 import re
@@ -22,7 +22,7 @@ UNWANTED = (
     r"|(?:别|不要|不想|不许)[^，。]{0,6}(?:记|存|保留|留)"
 )
 MENTION = re.compile(rf"\b{VERB}|{ZH_VERB}|{UNWANTED}", re.IGNORECASE)
-NEGATION_REACH = 30  # Characters before the verb, which is more than `NEGATED` can match.
+NEGATION_REACH = 30  # How many characters before a verb are searched for a negation.
 NEGATED = re.compile(
     r"(?:\b(?:not|never|dont)|n['’]t)\b[\w ,]{0,12}$"
     r"|(?:别|不要|(?<!能)不能|不许|不会|勿|没)[^，。,]{0,12}$",
@@ -52,7 +52,7 @@ ELSEWHERE = re.compile(
 )
 NOUNS = "|".join(kind.nouns for kind in KINDS)
 PRIVATE = re.compile(
-    # It names something personal.
+    # The message names something personal.
     rf"\b(?:my|that|those|these)\b[^.!?,]{{0,30}}\b(?:{NOUNS}|data|details|info|information|number"
     r"|code|phrase|id|login|answer|birthday|birth|salary|income|location|messages?|diagnosis)s?\b"
     r"|\b(?:password|passphrase|passcode|api key|secret|ssn|pin|credentials|about me|personal"
@@ -61,7 +61,7 @@ PRIVATE = re.compile(
     r"|private|privacy|sensitive|confidential)\b"
     rf"|(?:我|那个|这个)[^，。]{{0,12}}(?:{NOUNS}|数据|信息|资料|消息|号|生日|工资|名)"
     r"|密码|密钥|验证码|身份证|护照|隐私|敏感|关于我"
-    # It points to something that the user said here.
+    # The message points to something that the user said in this chat.
     r"|\bi(?:['’]ve| have| ever| just| accidentally)* (?:gave|given|told|sent|pasted|shared|said"
     r"|typed|wrote|entered|mentioned|posted|provided)\b"
     r"|\bby (?:mistake|accident)\b|shouldn['’]t have|\b(?:oops|whoops|wrong (?:chat|window))\b"
@@ -83,16 +83,13 @@ POINTING = re.compile(
 
 
 def mentions_forgetting(request: str) -> bool:
-    """Whether a request is worth showing to a model that picks what to forget."""
+    """Whether the request mentions forgetting or deleting, other than after a negation."""
     starts = (verb.start() for verb in MENTION.finditer(request))
     return any(not NEGATED.search(request[max(0, at - NEGATION_REACH) : at]) for at in starts)
 
 
 def asks_to_erase(request: str, previous: str = "") -> bool:
-    """Whether the user may well expect something that they said to be gone after this.
-
-    `previous` is the message that they sent before it.
-    """
+    """Whether `request` may well ask to erase something. `previous` is the user's prior message."""
     if len(request) > MAX_REQUEST or not mentions_forgetting(request):
         return False
     if not ADDRESSED.search(request) or ELSEWHERE.search(request):

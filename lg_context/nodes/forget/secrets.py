@@ -1,7 +1,7 @@
 """Finding the value that a user means by "my key", in what they said earlier.
 
-A value counts only if the user called it theirs and it has the form of such a thing. "My email is
-down" states no address.
+A value counts only if the user called it theirs and it has the right form. For example, "my email
+is down" does not make "down" an e-mail address.
 """
 
 import re
@@ -19,8 +19,8 @@ NUMBER = r"(?:(?-i:[A-Z]{1,2})|[+(])?(?>\d(?:[ ().-]{0,2}\d)+)[Xx]?(?![A-Za-z0-9
 SHORT_FORM = r"(?:\b(?-i:[A-Z])|\b(?:mr|mrs|ms|dr|prof|st|ave|rd|blvd|apt|no))\. "
 """An initial or an abbreviation, whose full stop ends no sentence."""
 NEXT_LINE = r"(?:, |,?\n)(?-i:(?!I\b)[A-Z\d])"
-"""How an address goes on after a comma or a line break."""
-# After "my password is", these words start a remark about it, such as "too weak", and no value.
+"""A comma or a line break after which a postal address continues."""
+# Rejects words that start a remark and not a value, as in "my password is too weak".
 REMARK = (
     r"(?!(?:not|an?|the|too|very|still|now|also|wrong|right|in?correct|correct|invalid|valid|weak"
     r"|strong|short|long|old|new|fine|ok|okay|good|bad|lost|gone|broken|missing|empty|blank|secret"
@@ -33,7 +33,7 @@ KNOWN_KEY = re.compile(
     r"(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|AIza|eyJ)(?=.*[\dA-Z])\S{6,}"
     r"|(?=.*[a-z])(?=.*[A-Z])(?=.*\d.*\d.*\d)[A-Za-z0-9]{20,}"
 )
-"""The prefixes that providers give their keys, or a long random word."""
+"""Matches an API key, by a provider's usual prefix or by being a long random word."""
 
 
 class Kind(NamedTuple):
@@ -73,7 +73,7 @@ KINDS = (
         + CLAUSE_END,
     ),
 )
-# With any other word before it, as in "primary key", a noun names nothing personal.
+# Words that may precede a personal noun. With another, as in "primary key", it is not personal.
 QUALIFIER = (
     r"api|access|secret|private|ssh|licen[cs]e|auth|openai|anthropic|aws|github|stripe|wi-?fi|bank"
     r"|credit|debit|home|work|personal|e?-?mail|ip|login|account|full|real|first|last|new|old"
@@ -81,7 +81,7 @@ QUALIFIER = (
 )
 QUALIFIERS = rf"(?:(?:{QUALIFIER})[ _]?)*"
 CONTRAST = r"\b(?:old|new|first|last)\b"
-""""My old key" does not mean what the user called just "my key"."""
+"""With these words, as in "my old key", a value stated as plain "my key" is not meant."""
 SUFFIX = r"(?: number| code|号码?)?"
 IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
 
@@ -89,11 +89,11 @@ IS = r"(?:(?: is| was|['’]s)\b ?:?| ?[:=：]|[是为叫] ?[:：]?)\s*"
 class Secret(NamedTuple):
     text: str
     is_whole: bool = True
-    """False if some of what the user meant stays, such as a value too short to redact safely."""
+    """False if part of what the user meant is not erased, such as a value too short to redact."""
 
 
 UNERASABLE = Secret("", is_whole=False)
-"""Stands for a part of what was meant that must stay, so that the user is told."""
+"""Marks something that the user meant but that cannot be erased, so that they are told."""
 
 
 def named(noun: str) -> tuple[Kind, str] | None:
@@ -109,9 +109,9 @@ def is_personal(qualifiers: str) -> bool:
 
 
 def own(noun: str, said: Sequence[str], *, is_explicit: bool) -> list[Secret]:
-    """What the user said that their `noun` is.
+    """The values that the user gave for "my `noun`" in the messages `said`.
 
-    An order that `is_explicit`, such as "from this chat", may also name what is not personal.
+    If the order `is_explicit`, as with "from this chat", the noun need not be a personal one.
     """
     kind, wanted = named(noun) or (None, "")
     if kind is None or not is_personal(wanted):

@@ -34,20 +34,20 @@ Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
 @dataclass
 class Erasure:
-    """What `Forget` is to erase. `purge` then fills in how that went."""
+    """What `Forget` is to erase. `node.purge` then records the outcome in it."""
 
     texts: list[str]
     removed: dict[int, str | None]
-    """The ids of the messages that go whole, by their places."""
+    """The ids of the messages to remove entirely, by their positions."""
     complete: bool
     was_stored: bool = False
-    """Whether the checkpointer found any of it."""
+    """Whether the checkpointer found any of the texts or messages in the thread's history."""
     reasoning: set[str] = field(default_factory=set)
     """The ids of the replies whose reasoning the checkpointer has erased."""
 
 
 def edited(messages: list[Any], erasure: Erasure) -> list[Any]:
-    """Each message as it is after the erasure, in the form that it has, or None if it goes."""
+    """Each message after the erasure, still as an object or a dict, or None if it is removed."""
     redact, after, is_exposed = Redactor(erasure.texts), list[Any](), False
     for at, message in enumerate(messages):
         new = None if at in erasure.removed else redact(message)
@@ -83,7 +83,7 @@ def replacing(channel: Any, value: Any) -> Any:
 def of_other_channels(
     state: Mapping[str, Any], channels: Channels, texts: list[str], ids: set[Any]
 ) -> Update:
-    """The writes that redact these parts of the state, whose messages with `ids` have changed."""
+    """The writes that redact `texts` from `state`, and erase records made from messages `ids`."""
     redact, update = Redactor(texts), Update()
     for name, value in state.items():
         is_stored = isinstance(channels.get(name), LastValue) or has_reducer(channels.get(name))
