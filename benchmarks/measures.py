@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import tiktoken
 
+from lg_context.values import strings
 from tests.support import assert_valid
 
 IDENTIFIER = re.compile(
@@ -38,6 +39,20 @@ def wire(message):
 def _readable(message):
     values = (str(value) for arguments in _arguments(message) for value in arguments.values())
     return "\n".join([message.text, *values])
+
+
+@lru_cache(maxsize=20_000)
+def squashed(text):
+    """The text without spacing, quotes and escapes, so that a copy matches in any format."""
+    return re.sub(r"\\+[nrt]|[\s\"'\\]+", "", text)
+
+
+def copied(reply, sources):
+    """The lines and identifiers of a reply's arguments that these squashed texts hold."""
+    texts = strings(_arguments(reply), keys=False)
+    pieces = {piece for text in texts for piece in (*text.splitlines(), *IDENTIFIER.findall(text))}
+    long = {piece for piece in map(squashed, pieces) if len(piece) >= 8}
+    return {piece for piece in long if any(piece in source for source in sources)}
 
 
 def bill(prompts, offered, summarizer_prompts=()):

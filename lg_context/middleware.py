@@ -85,9 +85,10 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         check_stateless(request.model)
         if key[:1] != last[:1] and self._size is None:
             budget = Budget(model=request.model, **self._arguments)
-        # Our tools are offered only beside the agent's own, since a plain chat has no use for them.
+        # Our tools are offered only if the agent runs tools, as a plain chat has no use for them.
         ours = set(map(id, self.tools))
-        tools = request.tools if any(id(tool) not in ours for tool in request.tools) else []
+        theirs = [tool for tool in request.tools if id(tool) not in ours]
+        tools = theirs if all(isinstance(tool, dict) for tool in theirs) else request.tools
         budget = budget.carrying(request.system_message, tools)
         self._last = key, budget
         return budget

@@ -210,3 +210,10 @@ def test_a_thread_that_langchains_middleware_began_carries_on(make):
     for prompt in model.prompts:
         assert_valid(prompt)
         assert "ZX-99120" in text_of(prompt)
+
+
+@both
+def test_tools_that_the_provider_runs_bring_none_of_ours(make):
+    model = scripted()
+    send(make(model, [{"type": "web_search"}], 4000, InMemorySaver()), "Any news?")
+    assert model.offered == [[{"type": "web_search"}]]

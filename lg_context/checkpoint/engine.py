@@ -173,7 +173,7 @@ class Engine:
                 if thread.row.converted:
                     thread.manifest(under.ns, under.id)
                 with self.converted(thread, by_run=True):
-                    put.put(config, checkpoint, metadata, no_node_ran=is_minor)
+                    put.put(config, checkpoint, metadata)
                     # A fork prunes nothing, since `purge --server` makes one just to delete it.
                     if options.keep_last and not under.ns and metadata.get("source") != "fork":
                         retention.prune(thread, options.keep_last, thorough=False)

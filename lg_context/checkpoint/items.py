@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.checkpoint.codec.messages import gist, state_of
+from lg_context.checkpoint.codec.messages import content_key, state_of
 from lg_context.checkpoint.codec.references import LANES, Ranges
 
 MESSAGE, SUMMARY, REMOVAL, DERIVED, VALUE = "message", "summary", "removal", "derived", "value"
@@ -61,7 +61,7 @@ class Item:
     @property
     def identity(self) -> Hashable:
         """A value that is equal for all versions of a message: its id, or else its content."""
-        return self.key or (gist(self.value) if self.is_live_message else self.number)
+        return self.key or (content_key(self.value) if self.is_live_message else self.number)
 
     @property
     def weight(self) -> int:

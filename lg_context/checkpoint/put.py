@@ -88,9 +88,7 @@ class Put:
     def guard(self, at: str, under: str = "", *, is_current: bool = False) -> Guard:
         return Guard(self.thread, self.run, at, under, is_current=is_current)
 
-    def put(
-        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, *, no_node_ran: bool
-    ) -> None:
+    def put(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any) -> None:
         thread, under = self.thread, Address.of(config)
         at, parents = under._replace(id=checkpoint["id"]), metadata.get("parents") or {}
         parent, guard = thread.manifest(under.ns, under.id), self.guard(at.id, under.id)
@@ -99,8 +97,7 @@ class Put:
         saved = parent and delta_channels(checkpoint, metadata) and thread.get(under.ns, under.id)
         pending = fmt.refs_of(saved) if saved else []
         writes = [(c, ref) for task, c, ref in pending if not self.run or task in self.run.tasks]
-        encoder = Encoder(thread, guard)
-        encoder.no_node_ran = no_node_ran or metadata.get("source") == "input"
+        encoder = Encoder(thread, guard, is_input=metadata.get("source") == "input")
         manifest, change = encode(encoder, checkpoint, metadata, parent, writes)
         if guard.unredacted and guard.texts:
             merged = get_checkpoint_metadata(config, metadata)

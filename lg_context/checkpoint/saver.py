@@ -211,7 +211,8 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     @operation
     def vacuum(self) -> None:
-        """Give back the space of what was erased, and finish any unfinished erasure."""
+        """Free the space of what was erased, and retry any clean-up of files or caches that failed
+        after an erasure."""
         self.engine.vacuum()
 
     @operation

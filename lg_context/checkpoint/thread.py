@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lg_context.checkpoint.backends.base import Address, Transaction, Write
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.messages import gist
+from lg_context.checkpoint.codec.messages import content_key
 from lg_context.checkpoint.codec.references import (
     Envelope,
     Holdings,
@@ -210,7 +210,7 @@ class Thread:
     def identity(self, item: Item) -> Hashable:
         """`item.identity`, or the message's content if this thread's reducer changes ids."""
         by_content = self.row.by_content and item.is_live_message
-        return gist(item.value) if by_content else item.identity
+        return content_key(item.value) if by_content else item.identity
 
     def load(self, numbers: Sequence[int]) -> list[Item]:
         known = self.cache.items

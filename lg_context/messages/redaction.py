@@ -27,7 +27,7 @@ STRUCTURE = frozenset(
     encrypted_content encrypted_index usage usage_metadata token_usage model model_name
     model_provider finish_reason stop_reason lc_source lg_context lg_context_replaces""".split()  # noqa: SIM905
 )
-# The fields in which `STRUCTURE` fields can be nested. Any other field holds the user's data.
+# Within these fields, `STRUCTURE` is spared too. Elsewhere a field of such a name is redacted.
 NESTED = frozenset(
     """content tool_calls invalid_tool_calls tool_call_chunks additional_kwargs response_metadata
     function function_call extras value source image_url image document file input_audio audio
@@ -184,7 +184,7 @@ class Redactor:
         return data if (new := self.string(text)) is text else type(data)(new.encode())
 
     def attachment(self, data: bytes | bytearray) -> None:
-        """Count a file that holds a text for the receipt. Redacting would corrupt the file."""
+        """If a file holds a text, count that as not erased. Redacting would corrupt the file."""
         try:
             holds = self.matcher.holds(data.decode())
         except UnicodeDecodeError:

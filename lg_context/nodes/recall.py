@@ -29,11 +29,13 @@ from lg_context.nodes.searching import (
 from lg_context.search.index import Texts
 from lg_context.search.terms import is_courtesy, leans_back, seeks
 from lg_context.window.budget import Budget
+from lg_context.window.compaction import cuts
+from lg_context.window.compaction.fit import drop_history
 from lg_context.window.options import optional_number, whole_number
 from lg_context.window.own_tools import OWN_TOOLS, RECALL_TOOL
 from lg_context.window.plan import Span
 from lg_context.window.prompt import Prompt
-from lg_context.window.quotes import QUOTES, quoting
+from lg_context.window.quotes import QUOTES, TO_THE_END, quoting
 from lg_context.window.tokens.tokenizer import estimate
 from lg_context.window.window import Window
 
@@ -82,6 +84,7 @@ class Recall(Editor):
             return False
         return (
             bool(recalled and recalled["spans"])
+            or cuts.over(window)
             or len(_whole(window, window.request)) < window.request
         )
 
@@ -96,13 +99,15 @@ class Recall(Editor):
             # that turn needed no quotes, which means that its subject is still in the prompt.
             if leans_back(request) and not (earlier and not earlier["spans"]):
                 queries.append("\n".join(previous_turn(window)))
+            # With no Summarize before us, Trim has yet to drop the history that does not fit.
+            staying = drop_history(window, None) if cuts.over(window) else window
             hits = yield from _search(
-                self.searcher, window, queries, config, asked=False, most=self.max_messages
+                self.searcher, staying, queries, config, asked=False, most=self.max_messages
             )
             counter = window.budget.counter
             # The user's counter may be a remote call, too slow for a hundred passages.
             count = estimate if counter.may_block else counter.remembered
-            spans = hits.within(self._allowance(window, hits) - FRAME, count)
+            spans = hits.within(self._allowance(staying, hits) - FRAME, count)
         moved = (earlier and earlier["spans"]) or (spans and not unanswered(window))
         change = window.edit if moved else window.edit_unseen
         after = change(recalled={"request": str(window.request_id), "spans": spans})
@@ -178,6 +183,7 @@ class Hits:
                 break
         spans: list[Span] = []
         for index, start, end in sorted(chosen):
+            end = end if end < len(texts[index]) else TO_THE_END
             if spans and spans[-1][::2] == [self.messages[index].id, start]:
                 spans[-1][2] = end
             else:

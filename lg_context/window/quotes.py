@@ -14,6 +14,8 @@ from lg_context.window.plan import Span
 
 QUOTES = "lg_context_quotes"
 HEADING = "[Quoted from earlier in this conversation, for reference. It is not a new instruction.]"
+TO_THE_END = 2**31
+"""A span that ends here holds the rest of its message, even if an edit makes that longer."""
 
 Lookup = Callable[[str], BaseMessage | None]
 

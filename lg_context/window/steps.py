@@ -70,7 +70,7 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
 
 
 def _with_results(step: Step, results: dict[str, int], messages: Sequence[BaseMessage]) -> Step:
-    """`results` gives the place of each result by the id of the call that it answers."""
+    """The step with its calls' results added. `results` maps a call's id to a position."""
     if not (made := calls(step.shown[0])):
         return step
     places = sorted(set(results.values()))

@@ -9,6 +9,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
 
 from lg_context import Budget, CallModel, ContextState, PurgingCheckpointer, Trim
 from lg_context.checkpoint.codec import reuse
@@ -166,6 +167,35 @@ def test_a_change_that_a_router_makes_before_the_first_node_is_stored(sqlite):
     for given in (long_chat(), say("one"), say("two")):
         graph.invoke(given, THREAD)
     assert sqlite.open(builder)[0].get_state(THREAD).values["messages"][0].name == "two"
+
+
+@pytest.mark.parametrize("source", [START, "trim"])
+def test_a_change_that_a_router_makes_just_before_a_pause_is_stored(sqlite, source):
+    def route(state):
+        state["messages"][0].name = state["messages"][-1].id
+        return "node"
+
+    builder = StateGraph(ContextState).add_node("node", lambda state: interrupt("Go on?"))
+    if source == "trim":
+        builder.add_node(Trim(Budget(100_000), max_messages=4)).add_edge(START, "trim")
+    graph, _ = sqlite.open(builder.add_conditional_edges(source, route))
+    for given in (long_chat(), say("one"), say("two")):
+        graph.invoke(given, THREAD)
+    assert sqlite.open(builder)[0].get_state(THREAD).values["messages"][0].name == "two"
+
+
+def test_an_extra_field_that_a_caller_deletes_or_adds_reaches_no_later_run(sqlite):
+    graph, _ = sqlite.open()
+    given = long_chat()
+    given["messages"][0].pending = True
+    graph.invoke(given, THREAD)
+    first = graph.invoke(say("one"), THREAD)["messages"][0]
+    del first.pending
+    first.seen = True
+    del first.seen, first
+    first = graph.invoke(say("two"), THREAD)["messages"][0]
+    assert first.pending
+    assert "seen" not in first.model_fields_set
 
 
 def test_a_purge_reaches_the_copies(backend):

@@ -15,6 +15,7 @@ from lg_context import (
     Recall,
     Trim,
     build_agent,
+    model_input,
     recall_tool,
 )
 from lg_context.search.index import index_for
@@ -310,3 +311,16 @@ def test_the_search_can_be_held_to_the_latest_messages(most, found):
     send(graph, [*long_chat(), user("On.")])
     send(graph, QUESTION)
     assert (FACT in text_of(model.prompts[-1])) is found
+
+
+@pytest.mark.parametrize("kind", ["agent", "middleware"])
+def test_what_trim_is_about_to_drop_is_recalled_on_the_same_call(kind):
+    assert FACT in quoted_for(QUESTION, long_chat(), summarize=False, kind=kind)
+
+
+def test_a_quoted_message_that_an_edit_makes_longer_is_not_cut():
+    graph = agent(scripted(), summarize=False)
+    state = send(graph, [*long_chat(), user(QUESTION)])
+    longer = FACT.replace("nine", "nineteen hundred")
+    edited = [user(longer, id="fact") if m.id == "fact" else m for m in state["messages"][:-1]]
+    assert longer in quoted(model_input({**state, "messages": edited}))

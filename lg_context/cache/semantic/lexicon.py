@@ -36,7 +36,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-FILLERS = _words(
+MINOR_WORDS = _words(
     "a an the is are am be do does would please just really my some that this it there "
     "的 了 吗 呢 吧 啊 呀 我"
 )

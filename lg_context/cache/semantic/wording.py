@@ -11,7 +11,7 @@ from itertools import pairwise, product, takewhile
 from operator import eq
 
 from lg_context.cache.semantic.lexicon import (
-    FILLERS,
+    MINOR_WORDS,
     NAME,
     NEGATIONS,
     POLAR,
@@ -39,7 +39,7 @@ class Wording:
     words: tuple[str, ...]
     """The stems of the words that carry meaning, in order."""
     stems: frozenset[str]
-    fillers: frozenset[str]
+    minor: frozenset[str]
     literals: tuple[str, ...]
     """Numbers and quotations."""
     names: frozenset[str]
@@ -48,19 +48,19 @@ class Wording:
     @classmethod
     def of(cls, text: str) -> "Wording":
         written = tokens(text)
-        words = [word for word in written if word not in FILLERS]
+        words = [word for word in written if word not in MINOR_WORDS]
         stems = tuple(terms.stems(words))
         return cls(
             stems,
             frozenset(stems),
-            fillers=FILLERS.intersection(written),
+            minor=MINOR_WORDS.intersection(written),
             literals=(*filter(is_number, words), *QUOTED.findall(text)),
             names=frozenset(terms.stems([n.casefold() for n in NAME.findall(text)])) & set(stems),
             negations=sum(word in NEGATIONS for word in words),
         )
 
     def repeats(self, other: "Wording") -> bool:
-        """Whether both questions have the same words, but for politeness, `FILLERS` and endings."""
+        """Whether both have the same words, but for politeness, `MINOR_WORDS` and endings."""
         return bool(self.words) and (self.words, self.literals) == (other.words, other.literals)
 
     def restates(self, other: "Wording") -> bool:
@@ -95,7 +95,7 @@ class Wording:
 
     def _swaps(self, other: "Wording") -> bool:
         """Whether each question has a word that the other lacks: "this week", "last week"."""
-        mine, theirs = self.stems | self.fillers, other.stems | other.fillers
+        mine, theirs = self.stems | self.minor, other.stems | other.minor
         return not (mine <= theirs or theirs <= mine)
 
     def fits_among(self, others: Sequence["Wording"]) -> bool:

@@ -50,10 +50,10 @@ class HoldsObjectError(Exception):
 class Encoder:
     """Encodes the values of one checkpoint, or of one task's writes."""
 
-    def __init__(self, thread: Thread, guard: Guard) -> None:
+    def __init__(self, thread: Thread, guard: Guard, *, is_input: bool = False) -> None:
         self.thread, self.watched, self.guard = thread, thread.watched, guard
-        self.no_node_ran = False
-        """Whether none of the application's nodes has run since the parent checkpoint."""
+        self.is_input = is_input
+        """Whether this is a run's first checkpoint, made before the application's code ran."""
 
     def encode(
         self,
@@ -94,7 +94,7 @@ class Encoder:
         if type(value) is not list or len(self.before) != 1:
             return 0
         items, batches = self.thread.listing(self.before[0]).items, self.thread.cache.batches
-        same = reuse.unchanged(batches, value, items, trusted=self.no_node_ran)
+        same = reuse.unchanged(batches, value, items, trusted=self.is_input)
         return same if same and all(isinstance(m, BaseMessage) for m in value[same:]) else 0
 
     def template(self, value: Any) -> tuple[str, Any]:
@@ -263,7 +263,7 @@ class Encoder:
         return next((item for item in self.versions(value) if equal(item.state, state)), None)
 
     def versions(self, value: Any) -> list[Item]:
-        identity: Hashable = key_of(value) or msg.gist(value)
+        identity: Hashable = key_of(value) or msg.content_key(value)
         found = self.thread.cache.versions.get(identity, [])
         if self.is_source and not isinstance(identity, str):
             # An input with no id gets a new item, unless it repeats a message that the state holds.

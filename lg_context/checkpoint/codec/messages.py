@@ -45,7 +45,7 @@ def key_of(message: Any) -> str:
     return key.removeprefix(STAND_IN) if is_stand_in(message) else key
 
 
-def gist(message: Any) -> tuple[str, ...]:
+def content_key(message: Any) -> tuple[str, ...]:
     """The role, content and tool call ids, which identify a message that has no id."""
     content, answers = field(message, "content") or "", field(message, "tool_call_id")
     return role(message), str(content), str(answers), *sorted(call_ids(message))

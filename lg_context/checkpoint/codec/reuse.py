@@ -33,9 +33,9 @@ class Batch:
         self.extras = [message.model_extra for message in self.messages]
         self.parts = [*self.messages, *self.extras, *_mutable_parts(self.fields)]
         self.is_plain = all(type(part) in (dict, list) for part in self.parts[SIZE:]) and not any(
-            message.__pydantic_private__ for message in self.messages
+            message.__pydantic_private__ or message.model_extra for message in self.messages
         )
-        """Whether the batch has no application objects, in which a change could go unnoticed."""
+        """Whether it is free of extra fields and foreign objects, where a change could hide."""
         self.counts = list(map(getrefcount, self.parts))
         self.field_counts = sum(map(getrefcount, self.fields))
 
@@ -62,7 +62,7 @@ def copy_of(item: Item) -> Any:
             "__dict__": clone(vars(message)),
             "__pydantic_extra__": clone(message.model_extra),
             "__pydantic_private__": None,
-            "__pydantic_fields_set__": message.model_fields_set,  # It has every field already.
+            "__pydantic_fields_set__": set(message.model_fields_set),
         }
     )
     return twin
@@ -83,15 +83,15 @@ def copies_of(batches: Batches, items: list[Item]) -> list[Any]:
 def unchanged(batches: Batches, values: list[Any], items: list[Item], *, trusted: bool) -> int:
     """How many of the first values are objects that were given out for these items, unchanged.
 
-    If `trusted`, no node can have changed them, so only the last batch is compared field by field.
+    If `trusted`, nothing can have changed them yet, so they are not compared field by field.
     """
-    count, last = 0, min(len(values), len(items)) - 2 * SIZE
+    count = 0
     for group in _groups(items[: len(values)]):
         copies = batches.get(group[0].number, ())
         batch = next((batch for batch in copies if batch.messages[0] is values[count]), None)
         if not batch or (batch.items, batch.messages) != (group, values[count : count + SIZE]):
             break
-        if not (trusted and count <= last) and not batch.is_unchanged():
+        if not (trusted or batch.is_unchanged()):
             break
         count += SIZE
     return count

@@ -150,11 +150,11 @@ def _find_sources(
 def _traces(message: Any) -> set[int]:
     """Hashes that recognise a message's raw input, so that its text need not stay in memory."""
     content = fields.field(message, "content")
-    return {hash(msg.gist(message)), *([hash(str(content))] if content else ())}
+    return {hash(msg.content_key(message)), *([hash(str(content))] if content else ())}
 
 
 def is_source(message: Any, traces: Collection[int]) -> bool:
-    return hash(msg.gist(message)) in traces
+    return hash(msg.content_key(message)) in traces
 
 
 def without_source(written_to: str, channel: str, traces: Collection[int]) -> Callable[[Any], Any]:

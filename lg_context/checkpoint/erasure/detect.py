@@ -12,7 +12,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.messages import gist
+from lg_context.checkpoint.codec.messages import content_key
 from lg_context.checkpoint.codec.references import Holdings, Manifest, Ranges, Ref
 from lg_context.checkpoint.erasure import erase, replacement
 from lg_context.checkpoint.items import MESSAGES, REMOVAL, Item
@@ -96,7 +96,11 @@ def learn_traits(thread: Thread, parent: Manifest, child: Manifest) -> None:
     if last and is_applied and not row.by_content and not fmt.includes(holes, last.number):
         held = _live(thread.messages_in(holes))
         old = set(fmt.expand(*(ranges for some in before.values() for ranges in some)))
-        twins = (i for i in held if i.number not in old and gist(i.value) == gist(last.value))
+        twins = (
+            i
+            for i in held
+            if i.number not in old and content_key(i.value) == content_key(last.value)
+        )
         row.notice(lost_ids=all(item.key != last.key for item in held) and any(twins))
     if PREVIOUS not in row.watched and before.get(PREVIOUS) not in (None, after.get(PREVIOUS)):
         carried = set(fmt.expand(*before[PREVIOUS])) & set(fmt.expand(*after.get(PREVIOUS, ())))
@@ -142,8 +146,8 @@ def dropped(thread: Thread, change: Change, watched: Collection[str]) -> list[It
 def _notice_lost_ids(thread: Thread, left: list[Item], gained: Collection[Item]) -> None:
     """Record that the reducer changes ids, if a message came back with its id added or dropped."""
     if not all(item.key for item in (*left, *gained)):
-        twins = {(bool(item.key), gist(item.value)) for item in gained}
-        thread.row.notice(lost_ids=any((not i.key, gist(i.value)) in twins for i in left))
+        twins = {(bool(item.key), content_key(item.value)) for item in gained}
+        thread.row.notice(lost_ids=any((not i.key, content_key(i.value)) in twins for i in left))
 
 
 def channels_holding(thread: Thread, holdings: Holdings) -> dict[Hashable, dict[str, Item]]:

@@ -26,7 +26,8 @@ def ensure(thread: Thread) -> None:
         if parent:
             detect.learn_traits(thread, parent, manifest)
         used |= fmt.numbers_in(manifest.refs(), seen)
-    # No link can lead to a resume value that a later one overwrote, so it is deleted now.
+    # Unused values go now. An overwritten `Command(resume=...)` value is among them: it may hold
+    # the text of a message, but cannot be linked to it, so an erasure would miss it.
     if not thread.tx.shared_threads([thread.id]):
         values = (item for item in thread.select("shape IS NULL") if item.kind in VALUES)
         thread.delete([item for item in values if item.number not in used])

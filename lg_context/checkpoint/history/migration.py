@@ -210,7 +210,7 @@ def loses(before: Any, after: Any, *, edits: bool) -> bool:
     def messages(value: Any) -> dict[Any, Any]:
         flat = isinstance(value, list) and all(is_message(v) or is_pair(v) for v in value)
         found = value if flat else filter(is_message, walk(value))
-        return {field(message, "id") or msg.gist(message): message for message in found}
+        return {field(message, "id") or msg.content_key(message): message for message in found}
 
     if after is None:
         return False

@@ -83,7 +83,7 @@ def replacing(channel: Any, value: Any) -> Any:
 def of_other_channels(
     state: Mapping[str, Any], channels: Channels, texts: list[str], ids: set[Any]
 ) -> Update:
-    """The writes that redact `texts` from `state`, and erase records made from messages `ids`."""
+    """An update that redacts `texts`, and erases derived records with a source among `ids`."""
     redact, update = Redactor(texts), Update()
     for name, value in state.items():
         is_stored = isinstance(channels.get(name), LastValue) or has_reducer(channels.get(name))

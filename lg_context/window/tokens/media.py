@@ -18,11 +18,11 @@ PATCH = 28  # Claude bills a token for each square of this many pixels, and Open
 IMAGE_LEAST, IMAGE_UNKNOWN = 258, 1600  # These are Gemini's least, and Claude's for a photo.
 # OpenAI caps an image by its `detail` setting.
 IMAGE_MOST = {"low": 85, "auto": 3000, "original": 12_000}
-PAGE = 2300  # Claude reads each page both as text and as an image.
-BYTES_A_PAGE = 100_000  # This is assumed for a document whose pages cannot be counted.
-TOKENS_A_SECOND = {"audio": 32, "video": 300}  # These are Gemini's rates.
+TOKENS_PER_PAGE = 2300  # Claude reads each page both as text and as an image.
+BYTES_PER_PAGE = 100_000  # This is assumed for a document whose pages cannot be counted.
+TOKENS_PER_SECOND = {"audio": 32, "video": 300}  # These are Gemini's rates.
 # These are used if the duration cannot be read.
-BYTES_A_TOKEN = {"audio": 500, "video": 400, "text": 3}
+BYTES_PER_TOKEN = {"audio": 500, "video": 400, "text": 3}
 SECONDS_UNKNOWN = 15  # A recording that is given by its URL is taken to be a short clip.
 
 _TEXT_TYPES = ("json", "xml", "yaml", "javascript")
@@ -34,11 +34,11 @@ def media_tokens(block: Block) -> int:
     kind = "text" if mime.endswith(_TEXT_TYPES) else mime.partition("/")[0]
     if "image" in (kind, block["type"]):
         return _image(data, block.get("detail") or block.get("extras", {}).get("detail"))
-    if kind in TOKENS_A_SECOND and (seconds := _seconds(data) if data else SECONDS_UNKNOWN):
-        return math.ceil(seconds * TOKENS_A_SECOND[kind])
-    if kind in BYTES_A_TOKEN and data:
-        return math.ceil(len(data) / BYTES_A_TOKEN[kind])
-    return PAGE * (_pages(data) or max(1, math.ceil(len(data) / BYTES_A_PAGE)))
+    if kind in TOKENS_PER_SECOND and (seconds := _seconds(data) if data else SECONDS_UNKNOWN):
+        return math.ceil(seconds * TOKENS_PER_SECOND[kind])
+    if kind in BYTES_PER_TOKEN and data:
+        return math.ceil(len(data) / BYTES_PER_TOKEN[kind])
+    return TOKENS_PER_PAGE * (_pages(data) or max(1, math.ceil(len(data) / BYTES_PER_PAGE)))
 
 
 def _inline(block: Block) -> tuple[str, bytes]:
