@@ -24,7 +24,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from benchmarks import policies
 from benchmarks.cache_answers import answer
 from benchmarks.cache_vectors import KeptEmbeddings
-from benchmarks.measures import bill, measure
+from benchmarks.measures import bill, measure, read_by
 from benchmarks.recordings import CREDITS, Replay
 from benchmarks.tools import metatool
 from benchmarks.window import SUMMARY
@@ -183,7 +183,11 @@ class Desk(Replay):
         before, offered_before = self._last_call
         prompts, offered = [*before, *self.model.prompts], [*offered_before, *self.model.offered]
         self._last_call = prompts[-1:], offered[-1:]
-        return bill(prompts, offered, self.summarizer.prompts)[1] - bill(before, offered_before)[1]
+        return (
+            bill(prompts, offered)[1]
+            - bill(before, offered_before)[1]
+            + 0.2 * read_by(self.summarizer)
+        )
 
 
 def play(desk, embeddings, layer, conversations):

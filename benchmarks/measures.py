@@ -18,6 +18,7 @@ IDENTIFIER = re.compile(
     r"|\b(?=[A-Z]*\d)(?=\d*[A-Z])[A-Z\d]{5,}\b",  # Codes
     re.A,
 )
+WORD = re.compile(r"\w+")
 
 
 @lru_cache(maxsize=50_000)
@@ -37,8 +38,7 @@ def wire(message):
 
 
 def _readable(message):
-    values = (str(value) for arguments in _arguments(message) for value in arguments.values())
-    return "\n".join([message.text, *values])
+    return "\n".join([message.text, *strings(_arguments(message), keys=False)])
 
 
 @lru_cache(maxsize=20_000)
@@ -55,7 +55,7 @@ def copied(reply, sources):
     return {piece for piece in long if any(piece in source for source in sources)}
 
 
-def bill(prompts, offered, summarizer_prompts=()):
+def bill(prompts, offered):
     """Input tokens of each call, and the whole bill at list price with caching."""
     sizes, billed, previous = [], 0.0, []
     for prompt, tools in zip(prompts, offered, strict=True):
@@ -67,13 +67,43 @@ def bill(prompts, offered, summarizer_prompts=()):
         billed += 0.1 * cached + 1.25 * (sum(counts) - cached)
         sizes.append(sum(counts))
         previous = items
-    read = sum(tokens(message.text) for prompt in summarizer_prompts for message in prompt)
-    return sizes, billed + 0.2 * read
+    return sizes, billed
+
+
+def read_by(summarizer):
+    return sum(tokens(message.text) for prompt in summarizer.prompts for message in prompt)
+
+
+def blindness(stage, budget):
+    """Steps that copy something, those whose prompt lacks it, and results first shown whole."""
+    figures, sources, done = Counter(), [], 0
+    for prompt, reply, at in stage.calls:
+        new, done = stage.run[done:at], at
+        sources += (squashed(m.text) for m in new if m.type in ("human", "tool"))
+        texts = list(map(_readable, prompt))
+        if pieces := copied(reply, sources):
+            shown = list(map(squashed, texts))
+            figures["copying"] += 1
+            figures["blind"] += any(all(piece not in text for text in shown) for piece in pieces)
+        for result in (m.text for m in new if m.type == "tool"):
+            if result and tokens(result) <= min(8000, budget / 4):
+                figures["fitting"] += 1
+                figures["whole"] += result in texts or _share_shown(result, texts) >= 0.95
+    return figures
+
+
+def _share_shown(text, texts):
+    wanted = set(WORD.findall(text))
+    return len(wanted.intersection(WORD.findall("\n".join(texts)))) / max(1, len(wanted))
 
 
 def measure(stage, summarizer, budget):
-    sizes, billed = bill(stage.model.prompts, stage.model.offered, summarizer.prompts)
-    figures = Counter(calls=len(sizes), tokens=sum(sizes), billed=billed)
+    sizes, billed = bill(stage.model.prompts, stage.model.offered)
+    figures = Counter(
+        calls=len(sizes), tokens=sum(sizes), billed=billed + 0.2 * read_by(summarizer)
+    )
+    figures["full price"] = billed + read_by(summarizer)
+    figures.update(blindness(stage, budget))
     figures["over"] = sum(size > budget for size in sizes)
     figures["summaries"] = len(summarizer.prompts)
     texts = list(map(_readable, stage.run))
@@ -91,11 +121,6 @@ def measure(stage, summarizer, budget):
         figures["lost"] += sum(found not in shown for found in used)
         request = next(m.text for m in reversed(stage.run[:at]) if m.type == "human")
         figures["no request"] += not any(m.type == "human" and m.text == request for m in prompt)
-        whole = {message.text for message in prompt if message.type == "tool"}
-        latest = [message.text for message in stage.run[:at] if message.type == "tool"][-3:]
-        if stage.run[at - 1].type == "tool":
-            figures["latest"] += len(latest)
-            figures["latest whole"] += sum(text in whole for text in latest)
         try:
             assert_valid(prompt)
         except AssertionError:

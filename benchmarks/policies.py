@@ -75,19 +75,14 @@ def langmem(stage, budget, summarizer):
     return builder.compile(checkpointer=InMemorySaver())
 
 
-def ours(stage, budget, summarizer, **options):
+def ours(stage, limit, summarizer, **options):
+    saver = InMemorySaver()
     return build_agent(
-        stage.model,
-        stage.tools,
-        stage.system,
-        budget,
-        summarizer,
-        checkpointer=InMemorySaver(),
-        **options,
+        stage.model, stage.tools, stage.system, limit, summarizer, checkpointer=saver, **options
     )
 
 
-def ours_extractive(stage, budget, summarizer):
+def ours_with_a_log(stage, budget, summarizer):
     return ours(stage, budget, None)
 
 
@@ -98,5 +93,5 @@ POLICIES = {
     "langmem": langmem,
     "deepagents": deepagents,
     "lg-context": ours,
-    "lg-context, no summarizer": ours_extractive,
+    "lg-context, no summarizer": ours_with_a_log,
 }

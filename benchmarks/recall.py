@@ -23,7 +23,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import policies, recordings
 from benchmarks.cache_vectors import KeptEmbeddings
-from benchmarks.measures import tokens, wire
+from benchmarks.measures import bill, read_by, tokens, wire
 from benchmarks.window import SUMMARY
 from lg_context.embeddings import DEFAULT_MODEL
 from lg_context.scripted import ScriptedModel
@@ -81,17 +81,18 @@ class Unserialized:
         return deepcopy(data[1]) if isinstance(data[1], dict) else copy(data[1])
 
 
-def played(policy, chat):
-    """A function that gives the prompt for a question asked after the chat."""
+def played(policy, chat, budget=BUDGET):
+    """A function that gives the prompt for a question asked after the chat, and the chat's bill."""
     said = SimpleNamespace(reply="", prompt=[], last=None)
 
     def script(prompt):
         said.prompt = prompt
         return said.reply
 
-    model = ScriptedModel(script=script, profile={"max_input_tokens": BUDGET})
+    model = ScriptedModel(script=script, profile={"max_input_tokens": budget}, record=True)
+    summarizer = ScriptedModel(script=lambda _: SUMMARY, record=True)
     stage = SimpleNamespace(model=model, tools=[], system=None)
-    agent = policy(stage, BUDGET, ScriptedModel(script=lambda _: SUMMARY))
+    agent = policy(stage, budget, summarizer)
     agent.checkpointer = InMemorySaver(serde=Unserialized())
     config, waiting = {"configurable": {"thread_id": "chat"}}, []
     for message in chat:
@@ -101,7 +102,8 @@ def played(policy, chat):
             waiting = []
         else:
             waiting.append(message.model_copy())
-    end = agent.get_state(config).config
+    end, model.record = agent.get_state(config).config, False
+    billed = bill(model.prompts, model.offered)[1] + 0.2 * read_by(summarizer)
 
     def ask(question, stage=stage):  # The stage owns deepagents' folder.
         agent.invoke({"messages": [*waiting, HumanMessage(question)]}, end, durability="exit")
@@ -109,13 +111,13 @@ def played(policy, chat):
         said.last = question
         return said.prompt
 
-    return ask
+    return ask, billed
 
 
 def row(policy, chats, others):
     shares, sizes, idle = [], [], []
     for chat, questions in chats:
-        ask = played(policy, chat)
+        ask, _ = played(policy, chat)
         shares.append([])
         for question, evidence in questions:
             prompt = ask(question)

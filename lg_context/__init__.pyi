@@ -1,6 +1,8 @@
 from .agent import build_agent as build_agent
 from .cache import ResponseCache as ResponseCache
 from .checkpoint import PurgingCheckpointer as PurgingCheckpointer
+from .compacting import acompact as acompact
+from .compacting import compact as compact
 from .embeddings import LocalEmbeddings as LocalEmbeddings
 from .middleware import ContextMiddleware as ContextMiddleware
 from .nodes.cache import CacheLookup as CacheLookup
@@ -15,6 +17,7 @@ from .nodes.recall import recall_tool as recall_tool
 from .nodes.select_tools import SelectTools as SelectTools
 from .nodes.select_tools import find_tools_tool as find_tools_tool
 from .nodes.summarize import Summarize as Summarize
+from .nodes.summarize import compact_tool as compact_tool
 from .nodes.trim import Trim as Trim
 from .window.budget import Budget as Budget
 from .window.budget import BudgetError as BudgetError

@@ -47,7 +47,7 @@ def build_agent(
     Args:
         tools: Tools and functions, which the agent runs, and dicts, which the provider does.
         max_input_tokens: By default, from the model's profile.
-        summarizer: A cheaper model for summaries. With none, they are extractive.
+        summarizer: A cheaper model for summaries. With none, they are a log.
         embeddings: Adds meaning to keywords, for recall and tool selection.
         cache: Answers repeated questions before anything else runs.
         options: For `budget`, `select_tools`, `clear`, `summarize`, `recall` and `trim`, a dict

@@ -3,8 +3,8 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,23 +35,51 @@ def blocking(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Requ
     return Request(bound, partial(asyncio.to_thread, bound))
 
 
+def started(work: Callable[[], T]) -> Future[T]:
+    """Do the work on a thread of its own. A pool's thread would keep the program from exiting."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def finish() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[finish], daemon=True).start()
+    return future
+
+
 def within(seconds: float, request: Request) -> Request:
     """The same request, which raises `TimeoutError` if it takes longer."""
+    return Request(
+        lambda: started(request.do).result(seconds),
+        lambda: asyncio.wait_for(request.ado(), seconds),
+    )
 
-    def do() -> Any:
-        future: Future[Any] = Future()
 
-        def work() -> None:
-            try:
-                future.set_result(request.do())
-            except BaseException as error:
-                future.set_exception(error)
+def together(flows: Sequence[Flow[Any]]) -> Request:
+    """Request the results of these flows, which run side by side."""
+    return Request(
+        lambda: [future.result() for future in [started(partial(run, flow)) for flow in flows]],
+        lambda: asyncio.gather(*map(arun, flows)),
+    )
 
-        # A pool's thread would keep the program from exiting while a call hangs.
-        threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-        return future.result(seconds)
 
-    return Request(do, lambda: asyncio.wait_for(request.ado(), seconds))
+def waiting(future: Future[Any], seconds: float | None) -> Request:
+    """Request a pause until the future is done, or the time is up. The work goes on regardless."""
+    return Request(
+        lambda: wait([future], seconds),
+        lambda: asyncio.wait([asyncio.wrap_future(future)], timeout=seconds),
+    )
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.get_running_loop()
+
+
+CALLERS_LOOP = Request(lambda: None, _running_loop)
+"""Requests the event loop that drives the flow, or None if it runs sync."""
 
 
 def off_loop(flow: Flow[T]) -> Flow[T]:

@@ -62,6 +62,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         self._base = Budget(size, **self._arguments)
         self.tools = own_tools(self._base, embeddings, options)
         self._pipeline = Pipeline(self._base, summarizer, embeddings, options)
+        self._pipeline.be_known_by(self.tools[0])
         self._last: tuple[list[Any], Budget] = ([], self._base)
 
     def wrap_model_call(
@@ -89,7 +90,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         ours = set(map(id, self.tools))
         theirs = [tool for tool in request.tools if id(tool) not in ours]
         tools = theirs if all(isinstance(tool, dict) for tool in theirs) else request.tools
-        budget = budget.carrying(request.system_message, tools)
+        budget = budget.carrying(request.system_message, tools, request.model)
         self._last = key, budget
         return budget
 

@@ -46,3 +46,16 @@ def parameter(model: Any, name: str) -> Any:
     extras = (setting(model, place) for place in ("model_kwargs", "extra_body"))
     given = (extra.get(name) for extra in extras if isinstance(extra, Mapping))
     return setting(model, name) or next(filter(None, given), None)
+
+
+def name_of(model: Any) -> str:
+    names = (setting(model, name) for name in ("base_model_id", "model_id", "model_name", "model"))
+    return str(next(filter(None, names), ""))
+
+
+def is_same_model(first: Any, second: Any) -> bool:
+    """Whether both call one model through one kind of client, and so share its prompt cache."""
+    one, other = layers(first)[-1], layers(second)[-1]
+    if isinstance(other, str):
+        return name_of(one) in (other, other.partition(":")[2] or other)
+    return one is other or (type(one) is type(other) and name_of(one) == name_of(other) != "")

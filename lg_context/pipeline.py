@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any, TypedDict
+from weakref import WeakValueDictionary
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableConfig
@@ -56,6 +57,8 @@ class Pipeline:
         def wants(name: str) -> bool:
             return options.get(name) is not False
 
+        self.budget = budget
+        """The budget of the latest prompt. Middleware has another for each system prompt."""
         self.nodes: list[Editor] = []
         if with_tools and wants("select_tools"):
             self.nodes.append(SelectTools(budget, embeddings, **arguments(options, "select_tools")))
@@ -67,11 +70,23 @@ class Pipeline:
             self.nodes.append(Recall(budget, embeddings, **arguments(options, "recall")))
         self.nodes.append(Trim(budget, **arguments(options, "trim")))
 
+    def be_known_by(self, tool: BaseTool) -> None:
+        self._tool, _by_tool[id(tool)] = tool, self  # Holding the tool keeps its id from reuse.
+
     def run(self, window: Window, send: Send, config: RunnableConfig) -> Flow[tuple[Any, Window]]:
         """Edit the window, and call the model with it. Gives the answer and the new window."""
+        self.budget = window.budget
         for node in self.nodes:
             window = yield from node.step(window, config)
         return (yield from call_model(window, send))
+
+
+_by_tool: WeakValueDictionary[int, Pipeline] = WeakValueDictionary()
+
+
+def pipeline_of(tool: BaseTool) -> Pipeline | None:
+    """The pipeline known by this tool. A compiled graph shows no other sign of its middleware."""
+    return _by_tool.get(id(tool))
 
 
 def own_tools(budget: Budget, embeddings: Embeddings | None, options: Options) -> list[BaseTool]:

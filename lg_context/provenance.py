@@ -7,7 +7,7 @@ process's memory, its owner is a `Listener`.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Any, Protocol, TypedDict, TypeGuard
+from typing import Any, NotRequired, Protocol, TypedDict, TypeGuard, cast
 from uuid import uuid4
 from weakref import WeakSet, WeakValueDictionary
 
@@ -30,10 +30,14 @@ class Derived(TypedDict):
     lg_context_derived: str
     sources: list[str]
     text: str | None
+    checksum: NotRequired[int]
+    """Of the sources' texts, to notice an edit. Being in the record, it is erased with it."""
+    kind: NotRequired[str]
 
 
-def derive(text: str, sources: Iterable[str]) -> Derived:
-    return {"lg_context_derived": uuid4().hex, "sources": list(sources), "text": text}
+def derive(text: str, sources: Iterable[str], **more: Any) -> Derived:
+    record = {"lg_context_derived": uuid4().hex, "sources": list(sources), "text": text, **more}
+    return cast(Derived, record)
 
 
 def is_derived(value: Any) -> TypeGuard[Derived]:

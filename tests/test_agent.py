@@ -138,7 +138,7 @@ def test_a_removed_message_leaves_no_byte_though_it_was_summarized_and_recalled(
         assert not any(b"kX93_vq7Lm2" in file.read_bytes() for file in tmp_path.iterdir())
         send(agent, "What is my locker code?")
         assert "kX93_vq7Lm2" not in text_of(model.prompts[-1])
-        assert "Summary of earlier" in text_of(model.prompts[-1])
+        assert "earlier messages" in text_of(model.prompts[-1])
 
 
 @both

@@ -33,6 +33,7 @@ MAY_IMPORT = {
     "nodes": {"cache", "search", "window"},
     "pipeline": {"nodes", "window"},
     "agent": {"nodes", "cache", "pipeline", "window"},
+    "compacting": {"nodes", "pipeline", "window"},
     "middleware": {"nodes", "pipeline", "window"},
     "cli": {"checkpoint", "nodes", "pipeline", "scripted", "window"},
 }
@@ -42,8 +43,8 @@ def test_the_public_names():
     assert " ".join(lg_context.__all__) == (
         "Budget BudgetError CacheLookup CacheStore CallModel ClearToolResults ContextMiddleware "
         "ContextState Forget LocalEmbeddings Prices PurgingCheckpointer Recall ResponseCache "
-        "SelectTools Summarize Trim Usage build_agent find_tools_tool model_input "
-        "read_result_tool recall_tool"
+        "SelectTools Summarize Trim Usage acompact build_agent compact compact_tool "
+        "find_tools_tool model_input read_result_tool recall_tool"
     )
     typed = (ROOT / "__init__.pyi").read_text()
     for name in lg_context.__all__:

@@ -9,12 +9,12 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from lg_context.cache.entries import Hit
 from lg_context.messages.calls import calls
 from lg_context.messages.fields import Block, native, native_blocks
+from lg_context.messages.kinds import ENDINGS, endings
 from lg_context.messages.reasoning import THINKING
 from lg_context.provenance import OURS
 
-_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _FINISHED = {"stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token"}
-_KEPT_METADATA = ("model", "model_name", "model_provider", "output_version", *_ENDINGS)
+_KEPT_METADATA = ("model", "model_name", "model_provider", "output_version", *ENDINGS)
 # Providers tie reasoning and item ids to one conversation, so a reused reply must have neither.
 _REASONING = set(THINKING)
 _VOLATILE = {"id", "index", "call_id", "tool_use_id", "cache_control", "extras", "signature"}
@@ -58,9 +58,7 @@ def unfit(turn: Sequence[BaseMessage]) -> str | None:
         return "tools were called"
     if not turn or not isinstance(reply := turn[-1], AIMessage):
         return "there is no reply"
-    metadata = reply.response_metadata
-    endings = {str(metadata[key]).lower() for key in _ENDINGS if metadata.get(key)}
-    if endings - _FINISHED or metadata.get("error") or reply.additional_kwargs.get("refusal"):
+    if endings(reply) - _FINISHED:
         return "the reply did not finish"
     return None if reply.text.strip() else "the reply has no text"
 

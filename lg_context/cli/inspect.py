@@ -59,12 +59,14 @@ def rows_of(prompt: Prompt, counter: TokenCounter) -> Iterator[Row]:
 
 
 def _status(prompt: Prompt, step: Step, shown: BaseMessage) -> str:
-    if step.kind in ("summary", "recall"):
-        return "recalled" if step.kind == "recall" else "summary"
+    if step.kind in ("words", "summary", "recall"):
+        return "recalled" if step.kind == "recall" else step.kind
     if is_filler(shown):
         return "filler"
     if shown.id in prompt.plan.get("shortened", ()):
         return "shortened"
+    if view := prompt.views.get(shown.id):
+        return {"packed": "packed", "digest": "folded"}.get(view.get("kind", ""), "shortened")
     stored = prompt.lookup(str(shown.id))
     return "cleared" if stored and len(plain(shown)) < len(plain(stored)) else "kept"
 

@@ -1,17 +1,22 @@
 """A message's content as LangChain's standard blocks, and as plain text."""
 
 import json
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_context.messages.calls import calls
-from lg_context.messages.fields import Block, has_block, mark, native, role
+from lg_context.messages.fields import Block, has_block, hash_of, mark, native, role
+from lg_context.recent import Recent
 
 ATTACHMENTS = frozenset({"image", "file", "audio", "video", "text-plain"})
 """The types of LangChain's standard blocks that carry a file."""
 SPEAKER_NAMES = {"human": "User", "ai": "Assistant", "tool": "Tool", "system": "System"}
+
+_checksums = Recent[int, int](20_000)
+"""The `checksum` for each of the latest `content_hashes`, so that a large text is read once."""
 
 
 def is_screenshot(message: BaseMessage) -> bool:
@@ -93,3 +98,24 @@ def plain(message: BaseMessage) -> str:
 def speaker(message: BaseMessage) -> str:
     name = SPEAKER_NAMES.get(role(message), "Other")
     return f"{name} ({message.name})" if message.name else name
+
+
+def content_hashes(messages: Sequence[BaseMessage]) -> list[int]:
+    """A quick hash of each message's content and calls. It is valid only in this process."""
+    return [
+        hash(content)
+        if type(content := fields["content"]) is str
+        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
+        else hash_of([content, fields.get("tool_calls"), fields.get("invalid_tool_calls")])
+        for fields in map(vars, messages)
+    ]
+
+
+def checksum(messages: Sequence[BaseMessage]) -> int:
+    """A number that changes if any of these messages' texts does. Any process gets the same."""
+    total = 0
+    for message, key in zip(messages, content_hashes(messages), strict=True):
+        if (own := _checksums.get(key)) is None:
+            _checksums.put(key, own := zlib.crc32(plain(message).encode(errors="replace")))
+        total = zlib.crc32(own.to_bytes(4), total)
+    return total

@@ -3,8 +3,11 @@
 from typing import Any
 
 from lg_context.messages.calls import answered_ids
-from lg_context.messages.fields import field, mark, role
+from lg_context.messages.fields import field, has_block, mark, role
 from lg_context.provenance import OURS, REPLACES, STAND_IN
+
+ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+"""The keys of `response_metadata` under which providers say why a reply ended."""
 
 
 def is_stand_in(message: Any) -> bool:
@@ -34,3 +37,11 @@ def replaced_ids(message: Any) -> list[str]:
 def is_marked_summary(message: Any) -> bool:
     """Whether the message is marked as a summary, by us or by LangChain."""
     return bool(replaced_ids(message)) or mark(message, "lc_source") == "summarization"
+
+
+def endings(reply: Any) -> set[str]:
+    """The provider's words, in lower case, for why a reply ended, such as `stop` or `length`."""
+    metadata = field(reply, "response_metadata") or {}
+    found = {str(metadata[key]).lower() for key in ENDINGS if metadata.get(key)}
+    refused = mark(reply, "refusal") or has_block(reply, "refusal")
+    return found.union(["refusal"] if refused else [], ["error"] if metadata.get("error") else [])

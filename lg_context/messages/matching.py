@@ -22,6 +22,7 @@ BASE64_LENGTH = 60
 Span = tuple[int, int]
 
 EMAIL = re.compile(r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+")
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 BASE64 = re.compile(r"[A-Za-z0-9+/=_-]*")
 # Thai, Lao, Burmese, Khmer, Korean, Japanese and Chinese put no space at the edge of a word.
@@ -77,7 +78,7 @@ ESCAPINGS = (
     BACKSLASHES,
     Escaping(re.compile(rf"%[0-7]{HEX}|%[c-fC-F]{HEX}(?:%[89abAB]{HEX}){{1,3}}"), unquote),
     Escaping(re.compile(r"&#?\w{2,8};"), html.unescape),
-    Escaping(re.compile(r"\x1b\[[\d;]*m"), lambda colour_code: " "),
+    Escaping(COLOUR, lambda colour_code: " "),
 )
 
 

@@ -1,20 +1,20 @@
-"""Clearing tool results that the model has read."""
+"""Shrinking tool results: packing and capping them on arrival, and folding or clearing them."""
 
 from collections.abc import Collection
 
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
+from lg_context.messages.content import body
 from lg_context.nodes.editor import Editor, reported
 from lg_context.window.budget import Budget
-from lg_context.window.compaction import clearing, cuts, ledger
-from lg_context.window.compaction.fit import check_possible, oversized, shorten_oversized
+from lg_context.window.compaction import clearing, cuts, folding, ledger, views
+from lg_context.window.compaction.fit import check_possible
 from lg_context.window.options import (
     Trigger,
     optional_number,
     parse_trigger,
     tool_names,
-    whole_number,
 )
 from lg_context.window.plan import Clearing
 from lg_context.window.steps import total
@@ -26,7 +26,10 @@ by default it must free about as much. Less will do for the user's own trigger, 
 
 
 class ClearToolResults(Editor):
-    """Shortens results larger than a quarter of the budget, and clears old ones in batches.
+    """Packs and caps each result on arrival, and folds large ones to a digest once that pays.
+
+    With `trigger`, `placeholder`, `clear_arguments`, `clear_at_least` or `persist`, it does not
+    fold, but replaces old results with a placeholder, in batches.
 
     Args:
         trigger: When to clear, as for `Summarize`.
@@ -48,7 +51,7 @@ class ClearToolResults(Editor):
         budget: Budget,
         *,
         trigger: Trigger | None = None,
-        keep: int = cuts.LAST_REPLIES,
+        keep: int | None = None,
         include: Collection[str] | None = None,
         exclude: Collection[str] = (),
         clear_arguments: bool = False,
@@ -60,7 +63,7 @@ class ClearToolResults(Editor):
     ) -> None:
         super().__init__(budget, messages_key, persist)
         self.trigger = None if trigger is None else parse_trigger(trigger)
-        self.keep = whole_number("keep", keep)
+        self.keep = optional_number("keep", keep)
         self.clear_at_least = optional_number("clear_at_least", clear_at_least)
         self.ledger_tokens = optional_number("ledger_tokens", ledger_tokens)
         if placeholder is not None and not (isinstance(placeholder, str) and placeholder.strip()):
@@ -74,14 +77,43 @@ class ClearToolResults(Editor):
         )
         if both := set(self.rule["include"] or ()) & set(self.rule["exclude"]):
             raise ValueError(f"{sorted(both)} are in both include and exclude. Choose one.")
+        asked = trigger, placeholder, clear_at_least
+        self.folds = not (persist or clear_arguments) and all(each is None for each in asked)
 
     def due(self, window: Window) -> bool:
-        return bool(oversized(window)) or self._cleared(window) is not None
+        if self._oversized(window) or self._unpacked(window) or self._is_unknown(window):
+            return True
+        return bool(self._folds(window)) or self._cleared(window) is not None
+
+    def _covers(self, tool: str) -> bool:
+        included = self.rule["include"]
+        return tool not in self.rule["exclude"] and (included is None or tool in included)
+
+    def _is_unknown(self, window: Window) -> bool:
+        """Whether the plan has yet to tell `Summarize` which tools are excluded."""
+        return not self.persist and window.plan.get("excluded", []) != self.rule["exclude"]
+
+    def _limit(self, window: Window, tool: str) -> int:
+        # With `persist`, what is cut is gone for good, so only the budget justifies it.
+        return views.limit(window, capped=self._covers(tool) and not self.persist)
+
+    def _oversized(self, window: Window) -> list[views.Made]:
+        count = window.budget.counter.remembered
+        large = views.oversized(window, views.limit(window, capped=True))
+        return [(c, r) for c, r in large if count(body(r)) > self._limit(window, c["name"])]
+
+    def _unpacked(self, window: Window) -> list[views.Made]:
+        new = [] if self.persist else views.unpacked(window)
+        return [(call, result) for call, result in new if self._covers(call["name"])]
+
+    def _folds(self, window: Window) -> list[folding.Fold]:
+        return folding.worth_folding(window, self.keep, self._covers) if self.folds else []
 
     def _cleared(self, window: Window) -> Window | None:
-        if not cuts.triggered(window, self.trigger):
+        if not (cuts.over(window) if self.folds else cuts.triggered(window, self.trigger)):
             return None
-        if (through := clearing.last_clearable(window, self.keep)) is None:
+        keep = cuts.LAST_REPLIES if self.keep is None else self.keep
+        if (through := clearing.last_clearable(window, keep)) is None:
             return None
         after = clearing.with_rule(window, {**self.rule, "through": through})
         least: float | None = self.clear_at_least
@@ -96,12 +128,27 @@ class ClearToolResults(Editor):
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         yield from ()
-        shortened = shorten_oversized(window)
-        if (after := self._cleared(shortened)) or shortened is not window:
-            check_possible(window)
+        if self._is_unknown(window):
+            window = window.with_notes(excluded=self.rule["exclude"])
+        before, window = window, reported(self.name, "packed", window, self._packed(window))
+        shortened = window
+        for call, result in self._oversized(window):
+            most = self._limit(window, call["name"])
+            shortened = views.excerpted(shortened, [result], most, "excerpt")
         window = reported(self.name, "shortened", window, shortened)
-        if after is None:
-            return window
-        after = after.with_notes(usage=window.plan.get("usage", {}))
-        tokens = min(ledger.allowance(window, self.ledger_tokens), window.tokens - after.tokens)
-        return reported(self.name, "cleared", window, clearing.with_ledger(window, after, tokens))
+        if folds := self._folds(window):
+            window = reported(self.name, "folded", window, folding.fold(window, folds))
+        if after := self._cleared(window):
+            tokens = min(ledger.allowance(window, self.ledger_tokens), window.tokens - after.tokens)
+            after = clearing.with_ledger(window, after, tokens)
+            window = reported(self.name, "cleared", window, after)
+        if self.persist and window is not before:
+            check_possible(before)
+        if self._unpacked(before):
+            window = window.with_notes(examined=window.messages[-1].id)
+        return window
+
+    def _packed(self, window: Window) -> Window:
+        most = views.limit(window, capped=True)
+        made = views.packed(window, self._unpacked(window), most)
+        return views.with_views(window, made) if made else window

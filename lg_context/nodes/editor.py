@@ -42,10 +42,12 @@ class WindowNode(Node):
     def may_block(self) -> bool:
         return self.budget.counter.may_block
 
-    def read(self, state: Mapping[str, Any], planned: bool = True) -> Window:
+    def read(
+        self, state: Mapping[str, Any], planned: bool = True, budget: Budget | None = None
+    ) -> Window:
         messages = read_messages(state, self.messages_key)
         plan = read_plan(state) if planned else persist.plan_of(messages)
-        return window_of(messages, plan, self.budget)
+        return window_of(messages, plan, budget or self.budget)
 
 
 class Editor(WindowNode):
@@ -78,7 +80,11 @@ class Editor(WindowNode):
                 "the subgraph a channel of its own and name it with messages_key."
             )
         before = self.read(state, planned=not self.persist)
-        after = without_stale_thinking((yield from self.step(before, config)))
+        return self.update(before, (yield from self.step(before, config)))
+
+    def update(self, before: Window, after: Window) -> Update:
+        """The state update that makes an edit last."""
+        after = without_stale_thinking(after)
         if not self.persist:
             return patch(before, after)
         update = persist.rewrite(after, edited=after is not before)
@@ -103,6 +109,7 @@ def reported(node: str, action: str, before: Window, after: Window, **figures: i
 
 
 def patch(before: Window, after: Window) -> Update:
+    after = after.without_stale_views()
     changes = after.changes(before) if after is not before else None
     return {PLAN: {"patch": changes}} if changes else {}
 

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import InjectedState
 
-from lg_context.messages.content import plain
+from lg_context.messages.content import is_attachment, plain
 from lg_context.nodes.base import as_mapping
 from lg_context.nodes.editor import read_messages
 from lg_context.window.options import whole_number
@@ -41,7 +41,7 @@ def read_result_tool(*, page_tokens: int = 1000, messages_key: str = "messages")
     return StructuredTool.from_function(
         read,
         name=READ_TOOL,
-        description="Read a cleared or shortened tool result again, by page or by exact search.",
+        description="Read a folded or shortened tool result again, by page or by exact search.",
         response_format="content_and_artifact",
     )
 
@@ -55,7 +55,9 @@ def _read(result: BaseMessage, page: int, search: str, page_tokens: int) -> Answ
         pages = max(1, math.ceil(len(text) / size))
         if page > pages:
             return f"The last page is {pages}.", None
-        return f"Page {page} of {pages}.", quoting([[result.id, (page - 1) * size, page * size]])
+        span = [result.id, (page - 1) * size, page * size]
+        has_files = isinstance(result.content, list) and any(map(is_attachment, result.content))
+        return f"Page {page} of {pages}.", quoting([span], attachments=has_files and page == 1)
     each = max(1, size // (2 * AROUND + len(search)))
     pattern = re.compile(f"{re.escape(search)}.{{0,{AROUND}}}", re.I | re.S)
     matches = list(islice(pattern.finditer(text), (page - 1) * each, page * each + 1))

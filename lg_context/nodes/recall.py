@@ -12,8 +12,7 @@ from langgraph.prebuilt import InjectedState
 
 from lg_context.flow import Flow, arun, off_loop, run
 from lg_context.messages.calls import calls
-from lg_context.messages.content import plain, speaker
-from lg_context.messages.fields import hash_of
+from lg_context.messages.content import content_hashes, plain, speaker
 from lg_context.messages.kinds import is_filler, is_request
 from lg_context.nodes.base import as_mapping, report
 from lg_context.nodes.editor import Editor, prompt_of
@@ -27,7 +26,7 @@ from lg_context.nodes.searching import (
     unanswered,
 )
 from lg_context.search.index import Texts
-from lg_context.search.terms import is_courtesy, leans_back, seeks
+from lg_context.search.terms import is_courtesy, leans_back, looks_back, seeks
 from lg_context.window.budget import Budget
 from lg_context.window.compaction import cuts
 from lg_context.window.compaction.fit import drop_history
@@ -35,13 +34,16 @@ from lg_context.window.options import optional_number, whole_number
 from lg_context.window.own_tools import OWN_TOOLS, RECALL_TOOL
 from lg_context.window.plan import Span
 from lg_context.window.prompt import Prompt
-from lg_context.window.quotes import QUOTES, TO_THE_END, quoting
+from lg_context.window.quotes import TO_THE_END, is_quoting, quoting
 from lg_context.window.tokens.tokenizer import estimate
 from lg_context.window.window import Window
 
 LEAST, MOST, OF_WHAT_LEFT = 300, 3000, 1 / 6
 """Quotes are billed in full on each turn, where the history that they stand for would be billed
 at a tenth. So they take this share of that history, from `LEAST` to `MOST` tokens."""
+OF_DROPPED, SURE = 1 / 3, 0.8
+"""Where the user's words are kept, they hold nearly all that a request needs. So unless it speaks
+of the past, quotes take this share of the words dropped, or `LEAST` from this confidence on."""
 OF_ROOM = 0.25  # Recall may take this share of the room even if history must give way.
 BESIDE_TOOLS = 0.35  # It takes no more if there are tools, whose results will need the room.
 FRAME = 56  # The quotes' heading and the fillers around it take about this many tokens.
@@ -104,10 +106,7 @@ class Recall(Editor):
             hits = yield from _search(
                 self.searcher, staying, queries, config, asked=False, most=self.max_messages
             )
-            counter = window.budget.counter
-            # The user's counter may be a remote call, too slow for a hundred passages.
-            count = estimate if counter.may_block else counter.remembered
-            spans = hits.within(self._allowance(staying, hits) - FRAME, count)
+            spans = hits.within(self._allowance(staying, hits) - FRAME, window.budget.counter.rough)
         moved = (earlier and earlier["spans"]) or (spans and not unanswered(window))
         change = window.edit if moved else window.edit_unseen
         after = change(recalled={"request": str(window.request_id), "spans": spans})
@@ -116,10 +115,14 @@ class Recall(Editor):
         return after
 
     def _allowance(self, window: Window, hits: "Hits") -> int:
-        room = window.room
+        room = cuts.room(window)
         free = max(window.limit - window.tokens + window.parts["recall"], OF_ROOM * room)
-        earned = hits.confidence * min(MOST, OF_WHAT_LEFT * hits.left)
-        wanted = self.max_tokens or max(LEAST, earned)
+        most, dropped = min(MOST, OF_WHAT_LEFT * hits.left), window.plan.get("words_dropped")
+        wanted = max(LEAST, hits.confidence * most)
+        if not (dropped is None or window.budget.keeps_more or looks_back(request_text(window))):
+            earned = hits.confidence * min(most, OF_DROPPED * dropped)
+            wanted = max(earned, LEAST if hits.confidence >= SURE else 0)
+        wanted = self.max_tokens or wanted
         return int(min(wanted, free, BESIDE_TOOLS * room if window.budget.tools else room))
 
 
@@ -214,7 +217,7 @@ def _search(
     if len(whole) == len(messages):
         return Hits(messages, [])
     thread = thread_of(prompt, config)
-    texts = Texts(thread, _keys(messages), lambda index: _searchable(messages[index]))
+    texts = Texts(thread, content_hashes(messages), lambda index: _searchable(messages[index]))
     found = yield from searcher.search(texts, queries, thread)
     # An earlier request is no rival, since it may be this same question and holds no answer.
     rivals = [i for i in whole if not (asked or start + i < prompt.head or is_request(messages[i]))]
@@ -225,8 +228,13 @@ def _search(
 
 
 def _whole(prompt: Prompt, end: int) -> Sequence[int]:
-    """Positions of the messages before `end` that have not left the prompt, even in part."""
-    if prompt.tail == prompt.head and not any(map(prompt.plan.get, ("cleared", "shortened"))):
+    """Positions of the messages before `end` that have not left the prompt, even in part.
+
+    Those in the user's words are not among them, since a match there should bring back its answer.
+    """
+    if prompt.tail == prompt.head and not any(
+        map(prompt.plan.get, ("cleared", "shortened", "views"))
+    ):
         return range(end)
     shown = ((prompt.index(m.id), m) for step in prompt.history for m in step.shown)
     whole = (
@@ -238,20 +246,8 @@ def _whole(prompt: Prompt, end: int) -> Sequence[int]:
     return [*range(prompt.head), *dict.fromkeys(whole)]
 
 
-def _keys(messages: Sequence[BaseMessage]) -> list[int]:
-    """A hash of each message's text and calls, which is all that an old message costs a search."""
-    return [
-        hash(content)
-        if type(content := fields["content"]) is str
-        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
-        else hash_of([content, fields.get("tool_calls"), fields.get("invalid_tool_calls")])
-        for fields in map(vars, messages)
-    ]
-
-
 def _searchable(message: BaseMessage) -> str:
     """A message's text, unless it calls or answers our own tools, which only repeat others."""
-    made, artifact = calls(message), message.__dict__.get("artifact")
+    made = calls(message)
     searches = made and not message.text and all(call["name"] in OWN_TOOLS for call in made)
-    quotes = isinstance(artifact, dict) and QUOTES in artifact
-    return "" if searches or quotes or is_filler(message) else plain(message)
+    return "" if searches or is_quoting(message) or is_filler(message) else plain(message)

@@ -8,7 +8,7 @@ from lg_context.flow import Flow
 from lg_context.nodes.editor import Editor, reported
 from lg_context.window.budget import Budget
 from lg_context.window.compaction import cuts
-from lg_context.window.compaction.fit import fit
+from lg_context.window.compaction.fit import fit, relaxed
 from lg_context.window.options import Size, optional_number, parse_size
 from lg_context.window.steps import Step
 from lg_context.window.window import Window
@@ -47,7 +47,8 @@ class Trim(Editor):
         return cuts.beyond(window, ("messages", self.max_messages), math.inf)
 
     def due(self, window: Window) -> bool:
-        return window.tokens > window.limit or bool(self._surplus(window))
+        is_over = window.tokens > window.limit
+        return is_over or bool(self._surplus(window)) or relaxed(window) is not window
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         yield from ()

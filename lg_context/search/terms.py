@@ -41,7 +41,9 @@ _POINTS_BACK = re.compile(rf"\b(?:{'|'.join(_POINTING.split())})\b|[这那它他
 _AT_HAND = re.compile(r"\b(?:this|these)\b|[这那它该]", re.I)
 _THE_PAST = re.compile(
     r"\b(?:earlier|before|previous\w*|again|ago|remember|remind|recall|mention\w*|said|told|gave"
-    r"|discussed)\b|之前|以前|前面|刚才|上次|记得|说过|提到|提过|来着|告诉过",
+    r"|discussed|last time|(?:what|which) (?:was|were)|did (?:you|we)"
+    r"|you (?:\w{3,}ed|wrote|sent|found))\b"
+    r"|你(?:推荐|建议|给|写)的|之前|以前|前面|刚才|上次|记得|说过|提到|提过|来着|告诉过",
     re.I,
 )
 # These limits, set by judgement, decide whether a request makes sense without the previous turn.
@@ -100,6 +102,11 @@ def leans_back(text: str) -> bool:
     return subjects < (SUBJECTS_IF_POINTING if points else SUBJECTS)
 
 
+def looks_back(text: str) -> bool:
+    """Whether the text speaks of something that was said or done earlier."""
+    return bool(_THE_PAST.search(text))
+
+
 def seeks(text: str) -> bool:
     """Whether the text mentions the past, or is a question with no word like "this" in it."""
-    return bool(_THE_PAST.search(text) or (asks(text) and not _AT_HAND.search(text)))
+    return looks_back(text) or (asks(text) and not _AT_HAND.search(text))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from lg_context.messages.content import as_json
+from lg_context.messages.kinds import is_filler
 from lg_context.models import Model, load_model, setting
 from lg_context.window.options import system_message, whole_number
 from lg_context.window.own_tools import FIND_TOOL
@@ -36,7 +37,7 @@ class Budget:
 
     Args:
         max_input_tokens: The size of the window. By default, that in `model`'s profile.
-        model: The chat model whose profile gives the window.
+        model: The chat model that gets the prompts. Its profile gives the window.
         reply_tokens: Room kept for the reply. By default none if the window is given as a
             number, or else the model's output limit, up to a quarter of the window.
         system_prompt: Counted here. `CallModel` sends it; a node of your own adds it itself.
@@ -44,6 +45,7 @@ class Budget:
         keep_first: How many of the conversation's first messages never leave the prompt.
         pin: Says whether a message never leaves the prompt.
         token_counter: Counts a list of messages, in place of the built-in count.
+        prefer: With `"fidelity"`, the nodes' defaults keep more in the prompt, at a higher bill.
     """
 
     def __init__(
@@ -57,10 +59,15 @@ class Budget:
         keep_first: int = 0,
         pin: Callable[[BaseMessage], bool] | None = None,
         token_counter: TokenCounter | None = None,
+        prefer: Literal["cost", "fidelity"] = "cost",
     ) -> None:
-        reply = 0
+        if prefer not in ("cost", "fidelity"):
+            raise ValueError(f'prefer must be "cost" or "fidelity", not {prefer!r}.')
+        self.keeps_more = prefer == "fidelity"
+        self.model, reply = model, 0
         if max_input_tokens is None:
-            max_input_tokens, reply = _from_profile(model)
+            self.model = None if model is None else load_model(model)
+            max_input_tokens, reply = _from_profile(self.model)
         self.max_input_tokens = whole_number("max_input_tokens", max_input_tokens, least=1)
         if reply_tokens is not None:
             reply = whole_number("reply_tokens", reply_tokens)
@@ -96,9 +103,12 @@ class Budget:
             self.tools[name], self.schemas[name] = tool, schema
         self._tool_tokens: dict[str | None, int] = {}
 
-    def carrying(self, system_prompt: str | SystemMessage | None, tools: Sequence[Any]) -> "Budget":
-        """The same budget, with another system prompt and other tools."""
+    def carrying(
+        self, system_prompt: str | SystemMessage | None, tools: Sequence[Any], model: Any = None
+    ) -> "Budget":
+        """The same budget, with another system prompt and other tools, and maybe another model."""
         other = copy(self)
+        other.model = model or self.model
         other._carry(system_prompt, tools)
         return other
 
@@ -107,6 +117,7 @@ class Budget:
         listed = list(messages)
         steps = split(listed, 0, len(listed))
         own = sum(self.counter.step(step.shown) for step in steps if step.shown)
+        own += sum(self.counter.step([m]) for m in listed if is_filler(m) and m.type != "tool")
         return self.system_tokens() + self.tool_tokens() + own
 
     def system_tokens(self) -> int:
@@ -134,8 +145,7 @@ class Budget:
         return f"Budget(limit={self.limit}, tools={len(self.tools)})"
 
 
-def _from_profile(model: Model | None) -> tuple[int, int]:
-    chat = None if model is None else load_model(model)
+def _from_profile(chat: Any) -> tuple[int, int]:
     profile = setting(chat, "profile") or {}
     if not (window := profile.get("max_input_tokens")):
         raise ValueError(

@@ -1,7 +1,7 @@
 """The plan: edits to the prompt, as plain data over an untouched list of messages."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from langgraph.graph import MessagesState
 
@@ -21,11 +21,22 @@ class Clearing(TypedDict):
     exclude: list[str]
     arguments: bool
     placeholder: str | None
+    pinned: NotRequired[list[str]]
+    """The first message of each step that the rule spares."""
 
 
 class Recalled(TypedDict):
     request: str
     spans: list[Span]
+
+
+class Attempt(TypedDict):
+    """A summary that was started and has not been applied, as it is under way, lost or failed."""
+
+    job: str
+    tries: int
+    retry_at: int
+    """How many messages the thread must have before the next try."""
 
 
 class Plan(TypedDict, total=False):
@@ -39,10 +50,25 @@ class Plan(TypedDict, total=False):
     kept: list[str]
     summary: Derived | None
     ledger: Derived | None
+    words: list[list[Span]]
+    """The user's own words from before the cut. Each list is one message of the prompt."""
+    words_dropped: int
+    """How many tokens of the user's words did not fit there."""
+    attempt: Attempt | None
+    squeezed_words: list[Span] | None
+    """What is shown in place of `words` while the prompt has no room for them."""
     squeezed: list[Any] | None
     """`[request id, characters]`: the summary is cut to this length during that request."""
     shortened: dict[str, int]
-    """Characters shown of each message that is too long."""
+    """Characters shown of each message while the prompt has no room for more."""
+    views: list[Derived]
+    """Smaller forms of results. The first source is the result, and any others are referred to."""
+    examined: str | None
+    """The last message that `ClearToolResults` has seen. It packs only the results after it."""
+    folded_calls: list[str]
+    """The replies whose calls are shown with their large arguments cut short."""
+    excluded: list[str]
+    """The tools whose results are never cleared, and so are worth keeping through a summary."""
     cleared: list[Clearing]
     readable: bool
     """Whether the model has the tool that reads a result again."""

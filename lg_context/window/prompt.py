@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from lg_context.messages.content import checksum
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler, is_request
+from lg_context.provenance import Derived
 from lg_context.window import placeholders, quotes
 from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions, positions_of
@@ -19,8 +21,8 @@ LEDGER_HEADING = "[Exact identifiers from earlier messages]\n"
 class Prompt:
     """The messages with the plan applied. It is never changed once it is made.
 
-    Its steps are, in order: system messages, pinned messages, the summary with the ledger, and
-    recent messages, with recalled text just before the current request.
+    Its steps are, in order: system messages, pinned messages, the user's earlier words, the
+    summary with the ledger, and recent messages, with recalled text just before the request.
     """
 
     def __init__(
@@ -45,6 +47,11 @@ class Prompt:
         """Where the unbroken run of recent messages starts."""
         self.memory = self._memory()
         """The summary and the ledger, as the model reads them."""
+        squeezed = plan.get("squeezed_words")
+        self.words = plan.get("words", []) if squeezed is None else [squeezed]
+        """The blocks of the user's earlier words, as spans."""
+        self.views: dict[str | None, Derived] = {}
+        """The views that are shown, by their results' ids. `_edited` fills this in."""
         self.steps = joined(self._arranged(self._edited(self._staying())))
         self.history = [step for step in self.steps if step.kind == "history"]
         """The steps that are made from the conversation's own messages."""
@@ -100,19 +107,34 @@ class Prompt:
         return [step for start, end in runs for step in split(self.messages, start, end)]
 
     def _edited(self, steps: list[Step]) -> list[Step]:
-        """The steps, with their messages cleared and shortened as the plan says."""
+        """The steps, with their messages cleared, in their views or shortened by the plan."""
         plan = self.plan
         lengths, readable = plan.get("shortened", {}), plan.get("readable", False)
         rules = [(self.index(rule["through"]), rule) for rule in plan.get("cleared", ())]
         last_edit, refused = self.index(plan.get("edited")), plan.get("bound_thinking", False)
+        views = {view["sources"][0]: view for view in plan.get("views", ()) if view["sources"]}
+        folded_calls, results = plan.get("folded_calls", ()), dict[str | None, BaseMessage]()
+
+        def in_view(result: BaseMessage) -> BaseMessage:
+            """A view holds only while its result, and any that it refers to, are unchanged."""
+            if (view := views.get(result.id or "")) and all(map(results.get, view["sources"][1:])):
+                sources = [result, *map(results.__getitem__, view["sources"][1:])]
+                if checksum(sources) == view.get("checksum"):
+                    self.views[result.id], whole = view, view.get("kind") != "digest"
+                    return placeholders.viewed(result, view["text"] or "", with_attachments=whole)
+            return result
 
         def edited(step: Step) -> Step:
             shown = step.shown
             if len(shown) > 1:
                 shown = [quotes.expanded(message, self.lookup) for message in shown]
                 for through, rule in rules:
-                    if step.start <= through:
+                    if step.start <= through and shown[0].id not in rule.get("pinned", ()):
                         shown = placeholders.cleared(shown, rule, readable)
+                if views:
+                    shown = list(map(in_view, shown))
+                if shown[0].id in folded_calls:
+                    shown = [placeholders.with_short_arguments(shown[0]), *shown[1:]]
             elif shown[0].type == "ai":
                 shown = [without_loose_reasoning(shown[0])]
             if lengths:
@@ -122,6 +144,7 @@ class Prompt:
                 ]
             if step.start <= last_edit:
                 shown = [without_bound_thinking(message, refused) for message in shown]
+            results.update((message.id, message) for message in (shown[1:] if views else ()))
             return Step(shown, step.start, step.end)
 
         return [
@@ -130,7 +153,7 @@ class Prompt:
         ]
 
     def _arranged(self, history: list[Step]) -> list[Step]:
-        """The history, with the system messages, the summary and recalled text in their places."""
+        """The history, with the system messages and all that we add in their places."""
         steps, recalled = list(history), self.plan.get("recalled")
         is_current = recalled and recalled["request"] == self.request_id
         if recalled and is_current and (text := quotes.quote(recalled["spans"], self.lookup)):
@@ -141,4 +164,9 @@ class Prompt:
             tail = self.tail if self.summary or self.plan.get("cut") else self.head + 1
             after = max((i + 1 for i, s in enumerate(steps) if 0 <= s.start < tail), default=0)
             steps.insert(after, added("summary", HumanMessage, self.memory))
+        if blocks := quotes.users_words(self.words, self.lookup):
+            # They go before the kept steps, which change at each summary, so that they stay cached.
+            first = next(at for spans in self.words for s in spans if (at := self.index(s[0])) >= 0)
+            after = max((i + 1 for i, s in enumerate(steps) if 0 <= s.start < first), default=0)
+            steps[after:after] = [added("words", HumanMessage, text) for text in blocks]
         return [Step([self.messages[i]], i, i + 1, "system") for i in range(self.head)] + steps

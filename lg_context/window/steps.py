@@ -11,7 +11,7 @@ from lg_context.messages.fields import is_plain, mark, role
 from lg_context.messages.kinds import is_filler
 from lg_context.provenance import OURS
 
-Kind = Literal["system", "history", "summary", "recall", "filler"]
+Kind = Literal["system", "history", "words", "summary", "recall", "filler"]
 CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
@@ -14,8 +14,18 @@ from lg_context.window.window import Window
 
 LEAST_CACHED = 1024
 """Providers cache no shorter prefix."""
+OUTPUT = 5
+"""If it is not given, output is taken to cost so many times input, as with most providers."""
 TOO_OFTEN, LONG_THREAD = 3, 50
 """Advice is given if summaries come more often than every third call, or never in fifty."""
+
+
+class Fees(NamedTuple):
+    """What a token costs, in reads of a cached token. `rewrite` is on top of reading it."""
+
+    rewrite: float
+    summarizer_input: float
+    summarizer_output: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,16 @@ class Prices:
     summarizer_input: float | None = None
     """By default a fifth of `input`."""
     summarizer_output: float = 0.0
+
+    def fees(self, *, has_model: bool, is_agents: bool) -> Fees:
+        """For a summarizer, which may be the agent's own model and so read from its cache."""
+        read = _price(self.cached_input, 0.1 * self.input) or 1e-9
+        rewrite = _price(self.cache_write, 1.25 * self.input) / read - 1
+        own = _price(self.summarizer_input, 0.2 * self.input)
+        if is_agents:
+            return Fees(rewrite, 1, (self.output or OUTPUT * self.input) / read)
+        output = self.summarizer_output or OUTPUT * own
+        return Fees(rewrite, own / read, output / read) if has_model else Fees(rewrite, 0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +73,8 @@ class Usage:
     summarizer_calls: int = 0
     summarizer_failures: int = 0
     summarizer_input_tokens: int = 0
+    summarizer_cached_tokens: int = 0
+    """Further input of the summarizer, which it read from the provider's cache."""
     summarizer_output_tokens: int = 0
 
     @classmethod
@@ -64,6 +86,7 @@ class Usage:
     def cost(self, prices: Prices = Prices()) -> float:
         summarizer = (
             self.summarizer_input_tokens * _price(prices.summarizer_input, 0.2 * prices.input)
+            + self.summarizer_cached_tokens * _price(prices.cached_input, 0.1 * prices.input)
             + self.summarizer_output_tokens * prices.summarizer_output
         )
         return self._cost(self.input_tokens, self.cacheable_tokens, prices) + summarizer / 1e6
@@ -115,6 +138,7 @@ def prefixes(window: Window) -> list[int]:
     steps = window.steps
     system = [window.head] if window.head or window.budget.system_prompt else []
     moving = [at for at, step in enumerate(steps) if step.kind in ("summary", "recall")]
+    moving += [at + 1 for at, step in enumerate(steps) if step.kind == "words"][-1:]
     return sorted({*system, *moving, len(steps)})
 
 

@@ -5,7 +5,7 @@ from copy import copy
 from itertools import islice
 from typing import Any, Unpack
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_context.messages.fields import field
 from lg_context.messages.kinds import is_filler
@@ -16,7 +16,7 @@ from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions
 from lg_context.window.prompt import Prompt
-from lg_context.window.steps import Step, total
+from lg_context.window.steps import Step, added, joined, total
 from lg_context.window.tokens.counter import PER_MESSAGE
 
 RECENT_STEPS = 8
@@ -87,10 +87,24 @@ class Window(Prompt):
         changes["shortened"] = {
             id_: length for id_, length in self.plan.get("shortened", {}).items() if id_ in shown
         }
+        changes["views"] = [view for id_, view in self.views.items() if id_ in shown]
+        changes["folded_calls"] = [i for i in self.plan.get("folded_calls", ()) if i in shown]
         changes["cleared"] = [
             rule for rule in self.plan.get("cleared", ()) if self.index(rule["through"]) >= first
         ]
         return self.edit(**changes)
+
+    def ending_with(self, end: int, text: str) -> "Window":
+        """For sending only: the prompt up to `messages[end]`, and then this text from the user."""
+        count = max(at + 1 for at, step in enumerate(self.steps) if 0 <= step.start < end)
+        window, start = copy(self), [step for step in self.steps[:count] if step.kind != "filler"]
+        window.steps = joined([*start, added("history", HumanMessage, text)])
+        return window
+
+    def without_stale_views(self) -> "Window":
+        """Drop the views that are no longer shown, so that no text outlives its result."""
+        is_tidy = len(self.views) == len(self.plan.get("views", ()))
+        return self if is_tidy else self.with_notes(views=list(self.views.values()))
 
     def changes(self, before: "Window") -> dict[str, Any]:
         return {key: value for key, value in self.plan.items() if value != before.plan.get(key)}
@@ -112,7 +126,7 @@ class Window(Prompt):
         parts = {
             "system": self.budget.system_tokens(),
             "tools": self.budget.tool_tokens(self.plan.get("tools")),
-            **dict.fromkeys(("request", "summary", "recall", "history", "filler"), 0),
+            **dict.fromkeys(("request", "words", "summary", "recall", "history", "filler"), 0),
         }
         for step in self.steps:
             if step.kind == "recall":

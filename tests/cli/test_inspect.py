@@ -38,11 +38,22 @@ def test_it_shows_the_prompt_that_the_model_got_and_what_left_it(tmp_path, saver
     clear = ClearToolResults(budget, trigger=("messages", 5), keep=1, clear_at_least=1)
     nodes = clear, Summarize(None, budget), Recall(budget), CallModel(model, budget)
     graph = pipeline(*nodes, checkpointer=wrap(saver))
-    send(graph, [user("My parrot is named Quill."), reply("Nice."), *chat(80), user("On.")])
+    send(
+        graph,
+        [user("Name a parrot."), reply("Your parrot is called Quill."), *chat(80), user("On.")],
+    )
     send(graph, [user("What is my parrot called?"), *steps(2, 60), *step(words(9000))])
     rows = json.loads(inspect(tmp_path, "1", "--json").output)["messages"]
     statuses = {row["status"] for row in rows}
-    assert {"summarized", "summary", "recalled", "kept", "cleared", "shortened"} <= statuses
+    assert {
+        "summarized",
+        "summary",
+        "words",
+        "recalled",
+        "kept",
+        "cleared",
+        "shortened",
+    } <= statuses
     shown = [row for row in rows if row["status"] != "summarized"][:-1]
     for row, message in zip(shown, model.prompts[-1], strict=True):
         assert row["text"].startswith(message.text)

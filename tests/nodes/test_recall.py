@@ -56,7 +56,8 @@ def agent(model, tools=(), size=2000, kind="agent", checkpointer=None, **options
 
 
 def long_chat(*planted, turns=40):
-    return [*chat(5), *(planted or [user(FACT, id="fact"), reply("Noted.")]), *chat(turns)]
+    """The fact is in a reply, since the user's own words would stay in the prompt anyway."""
+    return [*chat(5), *(planted or [user("Look it up."), reply(FACT, id="fact")]), *chat(turns)]
 
 
 def quoted(prompt):
@@ -86,7 +87,7 @@ def test_an_old_message_is_quoted_just_before_the_request(kind, how):
     model = scripted()
     state = send(agent(model, kind=kind), [*long_chat(), user(QUESTION)], how)
     prompt = model.prompts[-1]
-    assert f"User: {FACT}" in quoted(prompt[-3:])
+    assert f"Assistant: {FACT}" in quoted(prompt[-3:])
     assert prompt[-1].text == QUESTION
     assert Budget(2000).count(prompt) <= 2000
     assert HEADING not in text_of(state["messages"])
@@ -102,12 +103,12 @@ def test_chinese_is_recalled():
     talk = [
         m for n in range(90) for m in (user(f"第{n}个景点好玩吗？"), reply("风景不错，门票不贵。"))
     ]
-    planted = [user("我女儿对花生过敏。"), reply("记下了。")]
+    planted = [user("查一下。"), reply("你女儿对花生过敏。")]
     assert "花生" in quoted_for("我女儿对什么过敏？", [*planted, *talk])
 
 
 def test_embeddings_find_what_shares_no_word():
-    messages = long_chat(user("Our beagle is Rex."), reply("Noted."))
+    messages = long_chat(user("Look it up."), reply("The beagle is Rex."))
     assert not quoted_for("Name my pet.", messages)
     assert "Rex" in quoted_for("Name my pet.", messages, embeddings=Topics())
 
@@ -227,7 +228,7 @@ def test_threads_with_the_same_ids_stay_apart():
     graph = build_agent(model, max_input_tokens=2000)
     for code in ("zebra", "otter"):
         own = [
-            user(f"The locker code is {code}.", id=m.id) if m.id == "fact" else m for m in messages
+            reply(f"The locker code is {code}.", id=m.id) if m.id == "fact" else m for m in messages
         ]
         graph.invoke({"messages": [*own, user(QUESTION, id="question")]})
     assert "otter" in quoted(model.prompts[1])
@@ -238,7 +239,7 @@ def test_an_edit_under_the_same_id_is_followed_and_a_fork_has_the_old_text():
     graph = agent(model := scripted())
     send(graph, [*long_chat(), user(QUESTION)])
     before = graph.get_state(THREAD).config
-    send(graph, [user("The garage pin is otter two.", id="fact"), user("What is the garage pin?")])
+    send(graph, [reply("The garage pin is otter two.", id="fact"), user("What is the garage pin?")])
     assert "otter two" in quoted(model.prompts[-1])
     send(graph, QUESTION, config=before)
     assert FACT in quoted(model.prompts[-1])
@@ -322,5 +323,5 @@ def test_a_quoted_message_that_an_edit_makes_longer_is_not_cut():
     graph = agent(scripted(), summarize=False)
     state = send(graph, [*long_chat(), user(QUESTION)])
     longer = FACT.replace("nine", "nineteen hundred")
-    edited = [user(longer, id="fact") if m.id == "fact" else m for m in state["messages"][:-1]]
+    edited = [reply(longer, id="fact") if m.id == "fact" else m for m in state["messages"][:-1]]
     assert longer in quoted(model_input({**state, "messages": edited}))

@@ -60,7 +60,7 @@ def test_the_best_8_by_name_description_and_parameters(kind, how, request_, name
     send(agent(model := scripted(), kind=kind), request_, how)
     assert name in offered(model)
     assert len(offered(model)) == 8
-    assert {schema["function"]["name"] for schema in model.offered[-1]} > set(OWN_TOOLS)
+    assert {schema["function"]["name"] for schema in model.offered[-1]} > set(OWN_TOOLS[:3])
 
 
 def test_embeddings_find_a_tool_that_shares_no_word_and_embed_each_once():

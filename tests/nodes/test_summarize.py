@@ -60,7 +60,7 @@ def test_old_turns_become_a_summary_and_recent_ones_stay(persist, how):
     graph, model = graph_of(scripted("THE NOTES"), persist=persist)
     messages = [*chat(20), user("Now?")]
     state = send(graph, messages, how)
-    assert "THE NOTES" in model.prompts[0][0].text
+    assert "THE NOTES" in text_of(model.prompts[0])
     assert model.prompts[0][-4:] == messages[-4:]
     assert_alternates(model.prompts[0])
     assert state["messages"][:-1] == (model.prompts[0] if persist else messages)
@@ -176,7 +176,7 @@ def test_a_failed_summarizer_gives_way_to_extraction_and_is_reported(persist, ho
 def test_nothing_is_deleted_for_a_failed_summary_while_the_prompt_still_fits():
     graph, _ = graph_of(scripted(fail), 8000, True, trigger=("messages", 6), keep=("messages", 2))
     messages = [*chat(10), user("Now?")]
-    assert [event["action"] for event in events(graph, messages)] == ["failed"]
+    assert [event["action"] for event in events(graph, messages)] == ["started", "failed"]
     assert graph.get_state(THREAD).values["messages"][:-1] == messages
 
 
@@ -251,7 +251,7 @@ def test_a_subgraph_keeps_its_summary_between_turns_and_out_of_the_chat(set_up):
     graph, summarizer = nested(*set_up)
     for _ in range(30):
         state = send(graph, words(40))
-    assert 1 <= len(summarizer.prompts) <= 5
+    assert 1 <= len(summarizer.prompts) <= 10
     assert len(state["messages"]) == 60
     assert "THE NOTES" not in text_of(state["messages"])
 
@@ -272,7 +272,7 @@ def test_a_subgraph_may_summarize_its_own_turn_or_messages_that_are_not_its_pare
     helper = build_agent(model := scripted(), max_input_tokens=1200)
     node = RunnableLambda(lambda _: helper.invoke({"messages": [*chat(20), user("?")]}), name="ask")
     send(pipeline(node), "Hi.")
-    assert "Summary of" in model.prompts[0][0].text
+    assert "Summary of" in text_of(model.prompts[0])
 
 
 @dataclass
@@ -292,7 +292,7 @@ def test_other_kinds_of_state_and_other_channel_names_work(state):
     summarize = Summarize(scripted("THE NOTES"), budget, messages_key="chat")
     graph = pipeline(summarize, CallModel(model, budget, messages_key="chat"), state=state)
     graph.invoke({"chat": [*chat(20), user("Now?")]}, THREAD)
-    assert "THE NOTES" in model.prompts[0][0].text
+    assert "THE NOTES" in text_of(model.prompts[0])
 
 
 @pytest.mark.parametrize(

@@ -168,5 +168,5 @@ def test_without_the_media_extra_a_document_is_counted_by_its_size(monkeypatch, 
     monkeypatch.setattr(media, "_reader", media._reader.__wrapped__)
     data = base64.b64encode(b"%PDF" + bytes(250_000)).decode()
     block = {"type": "file", "mime_type": "application/pdf", "base64": data}
-    assert media.media_tokens(block) == 3 * media.PAGE
+    assert media.media_tokens(block) == 3 * media.TOKENS_PER_PAGE
     assert "'media' extra" in caplog.text

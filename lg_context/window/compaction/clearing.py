@@ -3,7 +3,7 @@
 from langchain_core.messages import BaseMessage
 
 from lg_context.messages.fields import role
-from lg_context.window.compaction import ledger
+from lg_context.window.compaction import cuts, ledger
 from lg_context.window.plan import Clearing
 from lg_context.window.window import Window
 
@@ -22,8 +22,11 @@ def last_clearable(window: Window, keep: int) -> str | None:
 def with_rule(window: Window, rule: Clearing) -> Window:
     """Add the rule to the plan, replacing an earlier one that differs only in how far it goes."""
     rules = window.plan.get("cleared", ())
-    others = [other for other in rules if {**other, "through": rule["through"]} != rule]
-    return window.edit(cleared=[*others, rule])
+    reach = {"through": "", "pinned": []}
+    others = [other for other in rules if {**other, **reach} != {**rule, **reach}]
+    movable = set(window.movable).difference(cuts.worth_keeping(window))
+    pinned = [str(s.shown[0].id) for s in window.history if len(s.shown) > 1 and s not in movable]
+    return window.edit(cleared=[*others, {**rule, "pinned": pinned}])
 
 
 def with_ledger(before: Window, after: Window, tokens: int) -> Window:

@@ -7,28 +7,27 @@ from langchain_core.messages import BaseMessage
 from lg_context.messages.content import body
 from lg_context.window import quotes
 from lg_context.window.budget import BudgetError
-from lg_context.window.compaction import cuts, ledger
+from lg_context.window.compaction import cuts, ledger, views, words
 from lg_context.window.options import Size
-from lg_context.window.placeholders import clip
+from lg_context.window.placeholders import UNDERSHOOT, clip
+from lg_context.window.plan import Plan
 from lg_context.window.steps import Step
 from lg_context.window.window import Window
 
 # These are all judgements.
 REFILL = 0.6  # History keeps this share of its room, as rare, deep cuts spare the provider's cache.
-OVERSIZED = 1 / 4  # A result that takes more of the budget is shortened before history is dropped.
 FILLER_TOKENS = 24  # A cut may need filler messages to keep the prompt valid.
 MARK_TOKENS = 16  # A shortened result may also carry a hint on how to read the rest.
-LONG_TOKEN = 8  # Text seldom averages more characters than this to a token.
-UNDERSHOOT = 0.97  # Each try at shortening aims a little low, so that few tries are needed.
 TRIES = 4  # Marks, and the user's own counter, can leave shortened results still too long.
 CALL_CHARACTERS = 80  # This much of a message is left to show what it was about.
+ROOMY = 0.8  # What was squeezed returns only within this share of the limit, or it would soon go.
 LEAST_SUMMARY = 120  # A summary of fewer characters says too little to be worth sending.
 
 
 def fit(window: Window, keep: Size | None = None) -> Window:
-    """Parts give way in this order: old history, the summary, recalled text, the latest results."""
+    """The window within its limit, with anything that was squeezed back if there is room again."""
     if window.tokens <= window.limit:
-        return window
+        return relaxed(window)
     check_possible(window)
     stages: list[Callable[[Window], Window]] = [
         shorten_oversized,
@@ -36,6 +35,7 @@ def fit(window: Window, keep: Size | None = None) -> Window:
         lambda w: _shorten_results(w, w.room // 2),
         _squeeze_summary,
         _drop_recall,
+        _squeeze_words,
         lambda w: _shorten_results(w, 0),
         _shorten_calls,
         lambda w: w.without(w.movable),
@@ -47,6 +47,22 @@ def fit(window: Window, keep: Size | None = None) -> Window:
     if window.tokens > window.budget.limit:
         raise _too_large(window, window.tokens)
     return window  # It fits by our count, if not by the safety margin, so let the provider judge.
+
+
+def relaxed(window: Window) -> Window:
+    plan = window.plan
+    whole = [view for view in window.views.values() if view.get("kind") != "squeezed"]
+    undone: list[Plan] = []
+    undone += [{"squeezed_words": None}] * (plan.get("squeezed_words") is not None)
+    undone += [{"squeezed": None}] * ((plan.get("squeezed") or [""])[0] == window.request_id)
+    undone += [{"shortened": {}}] * bool(plan.get("shortened"))
+    undone += [{"views": whole}] * (len(whole) < len(window.views))
+    for change in undone:
+        # The user's words matter too much to wait for a margin.
+        most = window.limit * (1 if "squeezed_words" in change else ROOMY)
+        if window.tokens <= most and (other := window.edit(**change)).tokens <= most:
+            window = other
+    return window
 
 
 def check_possible(window: Window) -> None:
@@ -70,30 +86,28 @@ def _too_large(window: Window, needed: int) -> BudgetError:
 
 
 def drop_history(window: Window, keep: Size | None) -> Window:
-    free = window.room - window.parts["summary"] - window.parts["recall"] - FILLER_TOKENS
+    free = cuts.room(window) - window.parts["summary"] - window.parts["recall"] - FILLER_TOKENS
     steps = cuts.beyond(window, keep or ("fraction", 1.0), free * (1 if keep else REFILL))
-    steps = cuts.from_a_turn(window, steps)
-    if not steps:
+    if not (steps := cuts.sparing(window, cuts.from_a_turn(window, steps))):
         return window
-    if window.ledger is None:
-        return window.without(steps)
-    size = window.budget.counter.text(window.ledger["text"] or "")  # There is no room to grow.
     leaving = [message for step in steps for message in window.messages[step.start : step.end]]
-    return window.without(steps, ledger=ledger.updated(window, leaving, (), size))
+    changes = Plan()
+    if window.ledger is not None:
+        size = window.budget.counter.text(window.ledger["text"] or "")  # There is no room to grow.
+        changes["ledger"] = ledger.updated(window, leaving, (), size)
+    if "words" in window.plan:  # Summarize keeps this thread's words, and these must not be missed.
+        changes |= words.updated(window, leaving, afresh=False)
+    return window.without(steps, **changes)
 
 
 def _results(steps: list[Step]) -> Iterator[BaseMessage]:
     return (message for step in steps for message in step.shown[1:] if message.type == "tool")
 
 
-def oversized(window: Window) -> list[BaseMessage]:
-    most = int(OVERSIZED * window.budget.limit)
-    large = [step for step in window.movable if step.tokens > most]
-    return [m for m in _results(large) if window.budget.counter.remembered(body(m)) > most]
-
-
 def shorten_oversized(window: Window) -> Window:
-    return _shorten(window, oversized(window), int(OVERSIZED * window.budget.limit))
+    most = views.limit(window, capped=False)
+    large = [result for _, result in views.oversized(window, most)]
+    return views.excerpted(window, large, most, "squeezed")
 
 
 def _shorten_results(window: Window, least: int) -> Window:
@@ -118,8 +132,9 @@ def _shorten(window: Window, results: list[BaseMessage], tokens: int) -> Window:
     for result in results:
         if (original := window.lookup(str(result.id))) is None:
             continue
-        text = body(quotes.expanded(original, window.lookup))
-        length = min(len(text), lengths.get(str(result.id), len(text)), LONG_TOKEN * tokens)
+        view = window.views.get(result.id)
+        text = (view and view["text"]) or body(quotes.expanded(original, window.lookup))
+        length = min(len(text), lengths.get(str(result.id), len(text)), views.LONG_TOKEN * tokens)
         while length and (size := count(clip(text, length)) + MARK_TOKENS) > tokens:
             length = int(length * UNDERSHOOT * tokens / size)
         lengths[str(result.id)] = length
@@ -138,6 +153,15 @@ def _squeeze_summary(window: Window) -> Window:
     while window.memory and (over := window.tokens - window.limit) > 0:
         length = int(len(window.memory) * (UNDERSHOOT - over / window.parts["summary"]))
         window = window.edit(squeezed=[window.request_id, length if length > LEAST_SUMMARY else 0])
+    return window
+
+
+def _squeeze_words(window: Window) -> Window:
+    while window.parts["words"] and (over := window.tokens - window.limit) > 0:
+        spans = [span for block in window.words for span in block]
+        share = UNDERSHOOT - (over + words.FRAME) / window.parts["words"]
+        fewer = words.chosen(window, spans, int(share * words.tokens_in(window, spans)))
+        window = window.edit(squeezed_words=fewer if fewer != spans else [])
     return window
 
 

@@ -12,7 +12,6 @@ from lg_context.messages.content import body
 from lg_context.messages.fields import role
 from lg_context.provenance import Derived, derive
 from lg_context.window.placeholders import clip
-from lg_context.window.tokens.tokenizer import estimate
 from lg_context.window.window import Window
 
 USERS, OTHERS = "User:", "Other:"
@@ -115,11 +114,8 @@ def _values(value: Any) -> Iterator[str]:
 def _choose(
     window: Window, users: list[str], scores: dict[str, float], visible: set[str], tokens: int
 ) -> str:
-    counter = window.budget.counter
-
     def size(entry: str) -> int:
-        # The user's counter may be a remote call, too slow for hundreds of words.
-        return (estimate if counter.may_block else counter.remembered)(" " + entry)
+        return window.budget.counter.rough(" " + entry)
 
     lines, listed, spent = [], "", 0
     others = sorted(scores, key=scores.__getitem__, reverse=True)

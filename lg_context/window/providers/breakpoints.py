@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 from lg_context.messages.content import is_screenshot
 from lg_context.messages.fields import native, role
 from lg_context.messages.kinds import is_request
-from lg_context.models import layers, parameter, setting, with_fallbacks
+from lg_context.models import layers, name_of, parameter, with_fallbacks
 from lg_context.upstream.models import client_name
 from lg_context.window.window import Window
 
@@ -40,16 +40,11 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
     ends = _breakpoints(window, len(system))
     if mark == "prompt_cache_breakpoint":  # OpenAI marks the end itself, with one of the four.
         ends, free = ends[1:], free - 1
-    nova = "amazon.nova" in _name(model)
+    nova = "amazon.nova" in name_of(model)
     places = (_markable(prompt, range(end - 1, max(theirs, default=-1), -1), nova) for end in ends)
     for at in [at for at in dict.fromkeys(places) if at is not None][: max(0, free)]:
         prompt[at] = _marked(prompt[at], mark)
     return prompt
-
-
-def _name(model: Any) -> str:
-    names = (setting(model, field) for field in ("base_model_id", "model_id", "model_name"))
-    return str(next(filter(None, names), ""))
 
 
 def _mark_for(model: Any) -> Mark | None:
@@ -59,9 +54,9 @@ def _mark_for(model: Any) -> Mark | None:
         return None
     if "anthropic" in client:
         return "cache_control"
-    if client == "amazon_bedrock_converse_chat" and _BEDROCK_CACHES.search(_name(model)):
+    if client == "amazon_bedrock_converse_chat" and _BEDROCK_CACHES.search(name_of(model)):
         return "cachePoint"
-    if client == "openai-chat" and _OPENAI_TAKES_MARKS.match(_name(model)):
+    if client == "openai-chat" and _OPENAI_TAKES_MARKS.match(name_of(model)):
         explicit = (parameter(model, "prompt_cache_options") or {}).get("mode") == "explicit"
         return None if explicit else "prompt_cache_breakpoint"
     return None
@@ -86,7 +81,8 @@ def _breakpoints(window: Window, offset: int) -> list[int]:
         # The previous turn had its quotes here, so its cached prefix ends here.
         *(requests[-2:-1] if new_turn else ()),
         starts[window.head],
-        kinds.get("summary"),
+        # The user's words only grow at their end, so they stay cached through the next summary.
+        kinds["words"] + 1 if "words" in kinds else kinds.get("summary"),
     ]
     return [end for end in ends if end is not None]
 

@@ -1,5 +1,6 @@
 """Tokens in messages, each counted once."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from threading import Lock
 from typing import Any
@@ -11,7 +12,7 @@ from lg_context.messages.calls import calls
 from lg_context.messages.content import ATTACHMENTS, as_json, blocks
 from lg_context.messages.fields import fingerprint, role
 from lg_context.window.tokens import media
-from lg_context.window.tokens.tokenizer import tokenizer
+from lg_context.window.tokens.tokenizer import estimate, tokenizer
 
 TokenCounter = Callable[[list[BaseMessage]], int]
 
@@ -21,6 +22,7 @@ REMEMBERED = 100_000
 """Counts kept, in about 15 MB. That is the windows of a few thousand threads."""
 SLICE = 4096
 """Characters counted at once. Tokenizers take quadratic time on a long run with no break."""
+SAMPLE = "Please send the report for order 4471 to my office before the end of next week. " * 8
 
 
 class Counter:
@@ -49,11 +51,19 @@ class Counter:
         if is_plain and not messages[0].name:
             text: Any = messages[0].content
             return PER_MESSAGE + self._once(hash(text), self.text, text)
-        return sum(self._once(fingerprint(message), self._message, message) for message in messages)
+        return sum(map(self.part, messages))
+
+    def part(self, message: BaseMessage) -> int:
+        """Tokens in one message of a step. The user's counter is given only its text."""
+        return self._once(fingerprint(message), self._message, message)
 
     def remembered(self, text: str) -> int:
         """`text`, for a string that will be asked about again."""
         return self._once(hash(text), self.text, text)
+
+    def rough(self, text: str) -> int:
+        """For one of hundreds of short texts. The user's counter may be too slow for so many."""
+        return self.remembered(text)
 
     def lines(self, text: str) -> int:
         """For a new text whose lines were mostly counted before. It errs a little high."""
@@ -110,6 +120,10 @@ class OwnCounter(Counter):
 
     def step(self, messages: Sequence[BaseMessage], is_plain: bool = False) -> int:
         return self._once(hash(tuple(map(fingerprint, messages))), self._framed, messages)
+
+    def rough(self, text: str) -> int:
+        """Our estimate, scaled up if the user's counter gives more on a sample."""
+        return math.ceil(estimate(text) * max(1, self.remembered(SAMPLE) / estimate(SAMPLE)))
 
     def lines(self, text: str) -> int:
         return self.remembered(text)

@@ -1,0 +1,66 @@
+"""Summarizing a thread when the application asks for it."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from lg_context.flow import Flow, arun, call, off_loop, run
+from lg_context.nodes.summarize import Summarize
+from lg_context.pipeline import pipeline_of
+from lg_context.window.budget import Budget
+
+
+def compact(graph: Any, config: RunnableConfig, focus: str | None = None) -> int:
+    """Summarize a thread now, with the graph's own `Summarize`. Returns the tokens freed.
+
+    The user's words, what is pinned and the latest step stay, or else the node's `keep`.
+
+    Args:
+        graph: A compiled graph with a checkpointer, and a `Summarize` node or `ContextMiddleware`.
+        focus: What the summary should say most about. It needs a summarizer.
+
+    Raises:
+        ValueError: The thread is empty or paused, or the graph has nothing that summarizes.
+        RuntimeError: The summarizer failed. The thread is as it was.
+    """
+    return run(_compact(graph, config, focus))
+
+
+async def acompact(graph: Any, config: RunnableConfig, focus: str | None = None) -> int:
+    """The async form of `compact`."""
+    return await arun(off_loop(_compact(graph, config, focus)))
+
+
+def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]:
+    if focus is not None and not isinstance(focus, str):
+        raise TypeError(f"focus must be a string, not {type(focus).__name__}.")
+    node, budget = _summarize_of(graph)
+    state = yield call(graph, "get_state", config)
+    if not state.values.get(node.messages_key):
+        raise ValueError("This thread has no messages. Check the config's thread_id.")
+    if state.next:
+        raise ValueError(
+            f"This thread is paused or running, with {state.next[0]!r} still to run, and an update "
+            "could lose that step. Compact it once the run has ended."
+        )
+    before = node.read(state.values, planned=not node.persist, budget=budget)
+    after = yield from node.compact(before, config, focus, strict=True)
+    if update := node.update(before, after):
+        yield call(graph, "update_state", state.config, update)
+    return before.tokens - after.tokens
+
+
+def _summarize_of(graph: Any) -> tuple[Summarize, Budget]:
+    """The graph's node that summarizes, and the budget of the prompts that it makes."""
+    for node in (getattr(each, "bound", None) for each in getattr(graph, "nodes", {}).values()):
+        if isinstance(node, Summarize):
+            return node, node.budget
+        # Middleware is no node, but its tools are in one.
+        for pipeline in filter(None, map(pipeline_of, getattr(node, "tools_by_name", {}).values())):
+            for editor in pipeline.nodes:
+                if isinstance(editor, Summarize):
+                    return editor, pipeline.budget
+    raise ValueError(
+        "compact needs a compiled graph with a Summarize node or ContextMiddleware of its own, "
+        "and not only in a subgraph. In there, give the model compact_tool()."
+    )

@@ -1,0 +1,54 @@
+"""Cutting a result into lines of a readable length, and finding those that tell of a failure."""
+
+import re
+from bisect import bisect_right
+from itertools import accumulate
+
+WIDTH = 400  # A line of more characters is cut, so that a part of it can be chosen.
+_INNER = re.compile(r"(?<=\\n)|(?<=[}\]],)(?= ?[{\[])")
+# Otherwise a long line is best cut after an escaped line break, then after a record, then
+# after a sentence, and last after a word.
+_BREAKS = (("\\n",), ("},", "],"), (". ", "。", ">"), (" ", ",", "，"))
+_FAILURES = ("error", "fail", "exception", "traceback", "fatal", "panic", "critical", "denied")
+_CHINESE_FAILURES = ("错误", "失败", "异常")
+
+
+def lines_of(text: str, width: int = WIDTH) -> list[str]:
+    """Pieces that add up to the text: its lines with their line breaks, and long lines in parts."""
+    lines = text.splitlines(keepends=True)
+    if max(map(len, lines), default=0) <= width:
+        return lines
+    return [p for line in lines for p in (_parts(line, width) if len(line) > width else (line,))]
+
+
+def _parts(line: str, width: int) -> list[str]:
+    """A long line that holds many records, or escaped lines of its own, comes apart into those."""
+    inner = _INNER.split(line) if any(mark in line for mark in ("\\n", "},", "],")) else [line]
+    inner = inner if len(inner) * WIDTH > len(line) else [line]
+    return [p for each in inner for p in (_cut(each, width) if len(each) > width else (each,))]
+
+
+def _cut(line: str, width: int) -> list[str]:
+    parts, start = [], 0
+    while len(line) - start > width:
+        end = start + width
+        for marks in _BREAKS:
+            found = [(line.rfind(mark, start + 1, end), mark) for mark in marks]
+            if (last := max(found))[0] > 0:
+                end = last[0] + len(last[1])
+                break
+        parts.append(line[start:end])
+        start = end
+    return [*parts, line[start:]]
+
+
+def failures(lines: list[str]) -> list[int]:
+    """The positions of the lines with a word such as "error". It is a guess, used only to rank."""
+    lowered = list(map(str.lower, lines))
+    text, ends, found = "".join(lowered), list(accumulate(map(len, lowered))), set()
+    for word in (*_FAILURES, *_CHINESE_FAILURES):
+        at = text.find(word)
+        while at >= 0:
+            found.add(line := bisect_right(ends, at))
+            at = text.find(word, ends[line])
+    return sorted(found)
