@@ -64,7 +64,7 @@ def replay(file: IO[bytes], max_input_tokens: int, plot: Path | None, as_json: b
     """Count a transcript's tokens with and without management.
 
     FILE holds OpenAI or LangChain messages, as JSON or JSON Lines. No model is called: the
-    replies are the recorded ones, and summaries are extractive.
+    replies are the recorded ones, and the summary is a log.
     """
     budget = Budget(max_input_tokens)
     try:

@@ -33,10 +33,11 @@ class ClearToolResults(Editor):
 
     Args:
         trigger: When to clear, as for `Summarize`.
-        keep: How many of the latest results stay. So does any that the model has not read.
+        keep: How many calls read a result before it may fold. In batches, how many of the latest
+            results stay. So does any that the model has not read.
         include: The only tools whose results may be cleared.
-        exclude: Tools whose results are never cleared.
-        clear_arguments: Clear the calls' arguments too.
+        exclude: Tools whose results are never cleared, and outlast a summary while they fit.
+        clear_arguments: Cut the calls' large arguments too.
         clear_at_least: Wait until so many tokens can be freed at once. By default, most of the
             history, or a fifth of it if there is a `trigger` or the prompt is over budget.
         placeholder: What stands in for a result. It may use `{tool}`, `{size}` and `{id}`.

@@ -198,7 +198,7 @@ def test_tool_blocks_reach_the_summarizer_as_plain_text():
         "我对花生过敏，所以不要推荐川菜馆。",
     ],
 )
-def test_an_extractive_summary_keeps_a_decision_through_many_compactions(fact):
+def test_a_log_keeps_a_decision_through_many_compactions(fact):
     graph, model = graph_of(None)
     send(graph, fact)
     for _ in range(60):
@@ -320,7 +320,7 @@ def test_a_model_may_be_named_by_a_string(monkeypatch):
     assert Summarize("openai:gpt-4o-mini").budget.max_input_tokens == 128_000
 
 
-def test_an_extractive_summary_leaves_out_what_every_reply_repeats():
+def test_a_log_leaves_out_what_every_reply_repeats():
     closing = "Please consult your qualified local advisor before making financial decisions."
     turns = ((user(f"What of fund {n}?"), f"It rose by {n}.{n + 50}% to {n}00.") for n in range(40))
     messages = [m for asked, said in turns for m in (asked, reply(f"{said} {closing}"))]
