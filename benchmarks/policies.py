@@ -1,5 +1,7 @@
 """Ours and the peers, each as an agent over the same model, tools and budget."""
 
+import os
+from functools import partial
 from tempfile import TemporaryDirectory
 
 from langchain.agents import create_agent
@@ -7,6 +9,7 @@ from langchain.agents.middleware import (
     ClearToolUsesEdit,
     ContextEditingMiddleware,
     SummarizationMiddleware,
+    before_model,
 )
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -37,9 +40,30 @@ def langchain_documented(stage, budget, summarizer):
     )
 
 
-def langchain_tuned(stage, budget, summarizer):
+def langchain_tuned(stage, budget, summarizer, *before):
     trigger, keep = ("tokens", int(0.75 * budget)), ("tokens", int(0.15 * budget))
-    return _agent(stage, SummarizationMiddleware(summarizer, trigger=trigger, keep=keep))
+    return _agent(stage, *before, SummarizationMiddleware(summarizer, trigger=trigger, keep=keep))
+
+
+def headroom(stage, budget, summarizer):
+    """Its LangGraph step on each new result. It holds no budget, so tuned LangChain follows it."""
+    os.environ.update(HEADROOM_OFFLINE="1", HEADROOM_TELEMETRY="off", HEADROOM_STATELESS="1")
+    from headroom.integrations.langchain.langgraph import compress_tool_messages
+
+    @before_model
+    def compress(state, runtime):
+        messages = state["messages"]
+        new = messages[max((at for at, m in enumerate(messages) if m.type == "ai"), default=0) :]
+        pairs = zip(new, compress_tool_messages(new).messages, strict=True)
+        return {"messages": [old.model_copy(update={"content": m.content}) for old, m in pairs]}
+
+    return langchain_tuned(stage, budget, summarizer, compress)
+
+
+def pydantic_tiered(stage, budget, summarizer):
+    from benchmarks.pydantic_peer import Tiered
+
+    return Tiered(stage, budget, summarizer)
 
 
 def deepagents(stage, budget, summarizer):
@@ -92,6 +116,9 @@ POLICIES = {
     "LangChain tuned": langchain_tuned,
     "langmem": langmem,
     "deepagents": deepagents,
+    "pydantic-ai-harness, tiered": pydantic_tiered,
+    "Headroom, then LangChain tuned": headroom,
     "lg-context": ours,
+    "lg-context, fidelity": partial(ours, budget={"prefer": "fidelity"}),
     "lg-context, no summarizer": ours_with_a_log,
 }

@@ -1,6 +1,6 @@
 """The time of a whole turn through each interface, beside LangChain's agent, with instant models.
 
-    python -m benchmarks.speed [turns | grown | cold | shapes | soak | start] [--postgres URL]
+    python -m benchmarks.speed [turns|grown|cold|waits|shapes|soak|start] [--postgres URL]
 
 The figures are means, and in brackets the 99th percentile. Contestants alternate, each in a
 process of its own, so that each pays for collecting its own garbage.
@@ -77,28 +77,27 @@ def history(count, sentences=5):
     return [(AIMessage if n % 2 else HumanMessage)(text(sentences)) for n in range(count)]
 
 
-def instant():
-    return ScriptedModel(script=lambda _: text())
+INSTANT = ScriptedModel(script=lambda _: text())
 
 
-def langchain(model, limit, saver, tools=()):
-    summarize = SummarizationMiddleware(instant(), trigger=("tokens", int(0.75 * limit)))
+def langchain(model, limit, saver, tools=(), summarizer=INSTANT):
+    summarize = SummarizationMiddleware(summarizer, trigger=("tokens", int(0.75 * limit)))
     return create_agent(model, tools, middleware=[summarize], checkpointer=saver)
 
 
-def agent(model, limit, saver, tools=()):
+def agent(model, limit, saver, tools=(), summarizer=INSTANT):
     checkpointer = PurgingCheckpointer(saver)
-    return build_agent(model, tools, None, limit, instant(), checkpointer=checkpointer)
+    return build_agent(model, tools, None, limit, summarizer, checkpointer=checkpointer)
 
 
-def middleware(model, limit, saver, tools=()):
-    managed = [ContextMiddleware(limit, summarizer=instant())]
+def middleware(model, limit, saver, tools=(), summarizer=INSTANT):
+    managed = [ContextMiddleware(limit, summarizer=summarizer)]
     return create_agent(model, tools, middleware=managed, checkpointer=PurgingCheckpointer(saver))
 
 
 def nodes(model, limit, saver):
     budget, builder = Budget(limit), StateGraph(ContextState)
-    builder.add_sequence([Summarize(instant(), budget), Trim(budget), CallModel(model, budget)])
+    builder.add_sequence([Summarize(INSTANT, budget), Trim(budget), CallModel(model, budget)])
     return builder.add_edge(START, "summarize").compile(checkpointer=PurgingCheckpointer(saver))
 
 
@@ -167,7 +166,7 @@ async def play(make, count, limit, backend, how, server, loaded=True):
     """Bring a thread to nearly `count` messages, at once or turn by turn, and time its turns."""
     timed = min(100, max(4, count // 10))
     async with AsyncExitStack() as stack:
-        graph = make(instant(), limit, await open_saver(stack, backend, how, server))
+        graph = make(INSTANT, limit, await open_saver(stack, backend, how, server))
         await turn(graph, how, history(count - timed - 6) if loaded else ())
         for _ in range(2 if loaded else (count - timed) // 2 - 1):
             await turn(graph, how)
@@ -202,7 +201,7 @@ async def visit(make, folder, count, threads):
     path = Path(folder, make.__name__)
     is_new = not path.exists()
     with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
-        graph = make(instant(), 8000, SqliteSaver(connection))
+        graph = make(INSTANT, 8000, SqliteSaver(connection))
         earlier = (history(count - 2) if is_new else () for _ in range(threads + 1))
         return [await turn(graph, earlier=some, thread=str(n)) for n, some in enumerate(earlier)][
             1:
@@ -215,6 +214,27 @@ async def cold(server):
         with TemporaryDirectory() as folder:
             apart(visit, folder, count, threads)
             row(f"{count:,}, 8,000, first turn", apart(visit, folder, count, threads))
+
+
+async def waits(server):
+    """The slowest turn of a chat whose model takes 0.1 s, and whose summarizer ten times that."""
+
+    def slow(seconds, sentences):
+        return ScriptedModel(script=lambda _: time.sleep(seconds) or text(sentences))
+
+    async def slowest(make, limit, sentences, how):
+        async with AsyncExitStack() as stack:
+            saver = await open_saver(stack, "SQLite", how)
+            graph = make(slow(0.1, sentences), limit, saver, summarizer=slow(1, 10))
+            await turn(graph, how, thread="to warm the process up")
+            return max([await turn(graph, how) for _ in range(120)])
+
+    print("| Budget, reply, interface | LangChain | build_agent | Middleware |")
+    for limit, sentences in ((8000, 8), (32_000, 40)):
+        for how in ("sync", "async"):
+            peer, *ours = [await slowest(make, limit, sentences, how) for make in ALL[:3]]
+            cells = " | ".join(f"{each:.0f} ms **{each / peer:.2f}×**" for each in ours)
+            print(f"| {limit:,}, {sentences} sentences, {how} | {peer:,.0f} ms | {cells} |")
 
 
 async def shapes(server):
@@ -260,7 +280,7 @@ async def soak(server):
     for label, count, each in (("A new thread every 100", 10_000, 100), ("One thread", 5000, 5000)):
         async with AsyncExitStack() as stack:
             saver = await open_saver(stack, "SQLite", "sync")
-            graph, times = agent(instant(), 8000, saver), []
+            graph, times = agent(INSTANT, 8000, saver), []
             for number in range(1, count + 1):
                 times.append(await turn(graph, thread=str((number - 1) // each)))
                 if number in (100, 1000, 2500, 5000, 7500, 10_000):
@@ -294,7 +314,7 @@ async def start(server):
 
 
 def main():
-    parts = {part.__name__: part for part in (turns, grown, cold, shapes, soak, start)}
+    parts = {part.__name__: part for part in (turns, grown, cold, waits, shapes, soak, start)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts, default="turns")
     parser.add_argument("--postgres", metavar="URL", help="a server on which to create databases")

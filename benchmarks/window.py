@@ -7,7 +7,7 @@ The model and the summarizer are scripted: this measures what is sent, not what 
 """
 
 import argparse
-import statistics
+import re
 import warnings
 from collections import Counter
 from functools import partial
@@ -19,13 +19,15 @@ from lg_context.scripted import ScriptedModel
 
 SUMMARY = "The assistant has been working on the user's request and has made some progress. " * 10
 TABLES = [
+    ("toolathlon", 128_000),
+    ("toolathlon", 32_000),
+    ("coding", 128_000),
     ("coding", 16_000),
-    ("coding", 8_000),
-    ("coding", 32_000),
     ("support", 3_500),
     ("crosswoz", 1_500),
 ]
 BASELINE, TUNED = "LangChain as documented", "LangChain tuned"
+HALVES = {"held-out": slice(1, None, 2), "tuned-on": slice(0, None, 2), "both": slice(None)}
 
 
 def replay(policy, runs, budget):
@@ -38,28 +40,25 @@ def replay(policy, runs, budget):
     return results
 
 
-def ratio(results, baseline):
-    pairs = zip(results, baseline, strict=True)
-    return statistics.median(ours["billed"] / theirs["billed"] for ours, theirs in pairs)
-
-
 def table(name, runs, budget, chosen):
-    results = {label: replay(policies.POLICIES[label], runs, budget) for label in chosen}
-    first = sum(results[BASELINE], Counter())
-    print(f"\n{len(runs)} runs at {budget:,} tokens, {first['calls']:,} calls: ", end="")
+    totals = {
+        label: sum(replay(policies.POLICIES[label], runs, budget), Counter()) for label in chosen
+    }
+    peer = totals[TUNED]
+    print(f"\n{len(runs)} runs at {budget:,} tokens, {peer['calls']:,} calls: ", end="")
     print(recordings.CREDITS[name], end="\n\n")
     print(
-        f"| Policy | Billed, millions | To documented | To tuned | Identifiers lost of "
-        f"{first['identifiers']:,} | Last 3 results whole | Over budget | No request | Invalid |"
+        f"| Policy | Billed, millions | To tuned | At full price | Blind of {peer['copying']:,} "
+        f"| Identifiers lost of {peer['identifiers']:,} | Shown whole | Over budget | No request "
+        "| Invalid |\n" + "|---" * 10 + "|"
     )
-    print("|---" * 9 + "|")
-    for label, each in results.items():
-        all_ = sum(each, Counter())
-        whole = f"{all_['latest whole'] / all_['latest']:.0%}" if all_["latest"] else "n/a"
+    for label, all_ in totals.items():
+        bills = " | ".join(f"{all_[key] / peer[key]:.2f}" for key in ("billed", "full price"))
+        whole = f"{all_['whole'] / all_['fitting']:.1%}" if all_["fitting"] else "n/a"
         print(
-            f"| {label} | {all_['billed'] / 1e6:.2f} | {ratio(each, results[BASELINE]):.2f} "
-            f"| {ratio(each, results[TUNED]):.2f} | {all_['lost']:,} | {whole} "
-            f"| {all_['over']:,} | {all_['no request']:,} | {all_['invalid']:,} |",
+            f"| {label} | {all_['billed'] / 1e6:.2f} | {bills} | {all_['blind']:,} "
+            f"| {all_['lost']:,} | {whole} | {all_['over']:,} | {all_['no request']:,} "
+            f"| {all_['invalid']:,} |",
             flush=True,
         )
 
@@ -100,14 +99,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--only", metavar="NAME:BUDGET", help="one table, such as coding:16000")
+    parser.add_argument("--half", choices=HALVES, default="held-out")
+    parser.add_argument("--policies", default="", help="a pattern that picks rows by name")
     parser.add_argument("--sweep", metavar="PNG", type=Path)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    half = HALVES[arguments.half]
+    chosen = [p for p in policies.POLICIES if p == TUNED or re.search(arguments.policies, p)]
     if arguments.sweep:
-        return sweep(list(recordings.coding(arguments.data)), 16_000, arguments.sweep)
+        return sweep(list(recordings.coding(arguments.data))[half], 16_000, arguments.sweep)
     for name, budget in [arguments.only.split(":")] if arguments.only else TABLES:
-        runs = list(getattr(recordings, name)(arguments.data))
-        table(name, runs, int(budget), policies.POLICIES)
+        runs = list(getattr(recordings, name)(arguments.data))[half]
+        table(name, runs, int(budget), chosen)
     return None
 
 

@@ -10,7 +10,6 @@ import json
 import re
 import statistics
 import warnings
-from functools import partial
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, HumanMessage
@@ -22,9 +21,9 @@ from lg_context.scripted import ScriptedModel
 
 BUDGET = 32_000
 CONTESTANTS = {
-    **{name: policies.POLICIES[name] for name in (TUNED, "langmem", "deepagents", "lg-context")},
-    "lg-context, no summarizer": policies.ours_with_a_log,
-    "lg-context, fidelity": partial(policies.ours, budget={"prefer": "fidelity"}),
+    name: policy
+    for name, policy in policies.POLICIES.items()
+    if name in (TUNED, "langmem", "deepagents") or name.startswith("lg-context")
 }
 RULES = [
     "Leave the archive folder as it is.",
