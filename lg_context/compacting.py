@@ -3,6 +3,7 @@
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END
 
 from lg_context.flow import Flow, arun, call, off_loop, run
 from lg_context.nodes.summarize import Summarize
@@ -41,13 +42,17 @@ def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]
     if state.next:
         raise ValueError(
             f"This thread is paused or running, with {state.next[0]!r} still to run, and an update "
-            "could lose that step. Compact it once the run has ended."
+            "could lose that step. Compact it once the run has ended. If you imported the chat, "
+            "give update_state the graph's last node as as_node."
         )
     before = node.read(state.values, planned=not node.persist, budget=budget)
     after = yield from node.compact(before, config, focus, strict=True)
     if update := node.update(before, after):
-        yield call(graph, "update_state", state.config, update)
-    return before.tokens - after.tokens
+        saved = yield call(graph, "update_state", state.config, update)
+        # An update follows the last node's edges again, which may lead back into the graph.
+        if (yield call(graph, "get_state", saved)).next:
+            yield call(graph, "update_state", saved, None, END)
+    return max(0, before.tokens - after.tokens)
 
 
 def _summarize_of(graph: Any) -> tuple[Summarize, Budget]:

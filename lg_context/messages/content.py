@@ -67,6 +67,10 @@ def is_attachment(block: str | dict[str, Any]) -> bool:
     return all(b["type"] in ATTACHMENTS and "text" not in b for b in blocks(HumanMessage([block])))
 
 
+def has_attachment(message: BaseMessage) -> bool:
+    return isinstance(message.content, list) and any(map(is_attachment, message.content))
+
+
 def as_json(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 

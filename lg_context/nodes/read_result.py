@@ -1,5 +1,6 @@
 """The tool with which the model reads a cleared or shortened result again."""
 
+import json
 import math
 import re
 from itertools import islice
@@ -9,7 +10,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import InjectedState
 
-from lg_context.messages.content import is_attachment, plain
+from lg_context.messages.content import has_attachment, plain
 from lg_context.nodes.base import as_mapping
 from lg_context.nodes.editor import read_messages
 from lg_context.window.options import whole_number
@@ -56,13 +57,21 @@ def _read(result: BaseMessage, page: int, search: str, page_tokens: int) -> Answ
         if page > pages:
             return f"The last page is {pages}.", None
         span = [result.id, (page - 1) * size, page * size]
-        has_files = isinstance(result.content, list) and any(map(is_attachment, result.content))
-        return f"Page {page} of {pages}.", quoting([span], attachments=has_files and page == 1)
+        return f"Page {page} of {pages}.", quoting(
+            [span], attachments=page == 1 and has_attachment(result)
+        )
     each = max(1, size // (2 * AROUND + len(search)))
-    pattern = re.compile(f"{re.escape(search)}.{{0,{AROUND}}}", re.I | re.S)
+    # The model may quote a packed view, which lacks the original's escapes and JSON's spacing.
+    forms = "|".join(map(re.escape, {search, _escaped(search)}))
+    spaced = re.sub(r"(?<=[:,])(?=[^|])", r"\\s*", forms)
+    pattern = re.compile(f"(?:{spaced}).{{0,{AROUND}}}", re.I | re.S)
     matches = list(islice(pattern.finditer(text), (page - 1) * each, page * each + 1))
     if not matches:
         return "No match.", None
     spans = [[result.id, max(0, match.start() - AROUND), match.end()] for match in matches[:each]]
     more = f" There are more on page {page + 1} of this search." if len(matches) > each else ""
     return f"Matches: {len(spans)}.{more}", quoting(spans)
+
+
+def _escaped(text: str) -> str:
+    return "".join(each if each.isascii() else json.dumps(each)[1:-1] for each in text)

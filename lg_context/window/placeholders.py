@@ -75,6 +75,8 @@ def with_short_arguments(reply: BaseMessage) -> BaseMessage:
             return value
         if isinstance(value, dict) and max(map(len, map(as_json, value.values()))) > SMALL_ARGUMENT:
             return {key: short(part) for key, part in value.items()}
+        if isinstance(value, list) and len(text) > 2 * SMALL_ARGUMENT * len(value):
+            return list(map(short, value))
         return clip(text, SMALL_ARGUMENT)
 
     given = {c["id"]: c["args"] if isinstance(c["args"], dict) else {} for c in calls(reply)}

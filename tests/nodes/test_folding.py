@@ -18,6 +18,7 @@ from lg_context import (
     Trim,
     build_agent,
     model_input,
+    read_result_tool,
 )
 from tests.support import (
     THREAD,
@@ -47,7 +48,7 @@ def page(first=0, count=40):
 
 
 def large(marker="order ZX-99120"):
-    return "\n".join([words(8) for _ in range(150)] + [marker] + [words(8) for _ in range(150)])
+    return "\n".join([words(8) for _ in range(200)] + [marker] + [words(8) for _ in range(200)])
 
 
 def shown(prompt):
@@ -77,11 +78,57 @@ def test_json_is_packed_once_on_arrival_and_the_state_keeps_the_original():
 
 @pytest.mark.parametrize(
     "args",
-    [{"path": "package.json"}, {"command": "cat app/.eslintrc"}, {"file_path": "/etc/settings"}],
+    [
+        *({"path": name} for name in ("package.json", "fixtures.py", "seed.sh", "/etc/settings")),
+        *({"command": f"cat {name}"} for name in (".prettierrc", "$HOME/a.json", "*.json", "data")),
+        {"command": "grep -A 200 USERS src/users.js"},
+        {"uri": "file:///app/node_modules/@types/package.json"},
+    ],
 )
 def test_a_file_that_may_be_edited_stays_exact(args):
     _, model = played(step(ROWS, args=args), step(ROWS, args=args))
     assert shown(model.prompts[1]) == [ROWS, ROWS]
+
+
+@pytest.mark.parametrize(
+    "args",
+    [{"command": "python report.py"}, {"url": "https://example.com/a.json"}, {"to": "a@b.org"}],
+)
+def test_what_is_no_files_text_is_packed(args):
+    assert "$rows" in shown(played(step(ROWS, args=args))[1].prompts[0])[0]
+
+
+def test_the_excerpt_of_a_file_keeps_its_spacing():
+    text = json.dumps({f"part-{n}": {"version": n} for n in range(3000)}, indent=2)
+    _, model = played(step(text, args={"path": "package-lock.json"}))
+    assert shown(model.prompts[0])[0].startswith(text[:300])
+
+
+@pytest.mark.parametrize("is_used", [True, False])
+def test_a_result_that_the_model_is_working_through_outlasts_summaries(is_used):
+    budget = Budget(32_000)
+    names = [f"Course on topic {n}" for n in range(60)]
+    entries = [step(words(600), args={"name": name if is_used else "x"}) for name in names]
+    nodes = [ClearToolResults(budget), Summarize(None, budget), Trim(budget)]
+    listed = "\n".join(f"{name}, {words(10)}" for name in names)
+    _, model = played(step(listed), *entries, nodes=nodes)
+    assert len(shown(model.prompts[-1])) < len(entries)
+    assert (listed in shown(model.prompts[-1])) == is_used
+
+
+def test_each_edit_in_a_folded_list_keeps_its_path():
+    edits = [{"path": f"src/f{n}.py", "new": words(1500)} for n in range(3)]
+    _, model = played(step("Done.", args={"edits": edits}))
+    folded = model.prompts[-1][1].tool_calls[0]["args"]["edits"]
+    assert [edit["path"] for edit in folded] == [edit["path"] for edit in edits]
+    assert all("shortened" in edit["new"] for edit in folded)
+
+
+@pytest.mark.parametrize("wanted", ["München", '"city":"北京"'])
+def test_a_search_finds_what_a_view_shows_in_another_form(wanted):
+    (_, result) = made = step(json.dumps([{"city": "München"}, {"city": "北京"}]))
+    answer, _ = read_result_tool().func(result.id, {"messages": made}, search=wanted)
+    assert answer == "Matches: 1."
 
 
 def test_colour_codes_go():
@@ -181,6 +228,7 @@ def test_a_folded_image_can_be_read_back():
         """Look."""
 
     def script(prompt):
+        assert len(prompt) < 20, "the image was never folded"
         if not (found := re.search(r"folded.*read_result id (\w+)", text_of(prompt))):
             return AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": new_id()}])
         call = {"name": "read_result", "args": {"id": found[1]}, "id": new_id()}

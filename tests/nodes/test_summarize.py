@@ -184,7 +184,7 @@ def test_tool_blocks_reach_the_summarizer_as_plain_text():
     summarizer = scripted("notes")
     graph, _ = graph_of(summarizer, prompt='Answer as {"notes": …}\n{messages}')
     send(graph, [user("Go."), *steps(15, args={"city": "北京"})])
-    (sent,) = summarizer.prompts[0]
+    (sent,) = next(prompt for prompt in summarizer.prompts if "result0" in text_of(prompt))
     assert sent.type == "human"
     assert sent.content.startswith('Answer as {"notes": …}')
     assert 'called search with {"city": "北京"}' in sent.content

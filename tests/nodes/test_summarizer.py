@@ -227,6 +227,10 @@ UNUSABLE = {
     ],
     "RefusedReply": [
         AIMessage("I'm sorry, but I can't help with that."),
+        AIMessage("As an AI, I cannot summarize this content."),
+        AIMessage("I can't share that information."),
+        AIMessage("Lo siento, no puedo ayudar con eso."),
+        AIMessage("申し訳ありませんが、お手伝いできません。"),
         AIMessage("抱歉，我无法总结这段对话。"),
         AIMessage("No.", additional_kwargs={"refusal": "No."}),
         AIMessage("The", response_metadata={"stop_reason": "refusal"}),
@@ -399,6 +403,15 @@ def test_compact_works_on_a_graph_of_your_own(persist):
     assert graph.get_state(THREAD).next == ()
     assert len(send(graph, "Next.")["messages"]) < (10 if persist else 25)
     assert "THE NOTES" in text_of(model.prompts[-1])
+
+
+def test_compact_leaves_a_finished_thread_finished():
+    direct = search.model_copy(update={"return_direct": True})
+    model = scripted(lambda _: step("")[0])
+    graph = agent(model, scripted("NOTES"), "middleware", tools=[direct])
+    send(graph, [*chat(6, 100), user("Look.")])
+    assert compact(graph, THREAD) > 0
+    assert graph.get_state(THREAD).next == ()
 
 
 def test_compact_says_why_it_cannot():

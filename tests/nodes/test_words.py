@@ -157,3 +157,19 @@ def test_a_plan_of_the_first_release_carries_on_and_gains_its_words():
     assert "We agreed on Lyon." in text_of(model.prompts[-1])
     send(graph, [*chat(40), user("And on.")])
     assert all(text in text_of(model.prompts[-1]) for text in ("We agreed on Lyon.", RULES[0]))
+
+
+@pytest.mark.parametrize(
+    ("before", "bulk", "after"),
+    [
+        ("Translate into Dutch, and keep the names: ", words(2000), ""),
+        ("", words(2000), " Now put all of that into Dutch."),
+        ("请把下面的文字翻译成荷兰语：", "今天天气很好，我们去公园散步。" * 200, ""),
+    ],
+    ids=["before", "after", "chinese"],
+)
+def test_a_task_on_the_same_line_as_pasted_text_stays(before, bulk, after):
+    graph, model = agent(answer=330)
+    for text in (before + bulk + after, *["continue"] * 14):
+        send(graph, [user(text)])
+    assert (before or after).strip() in "".join(blocks(model.prompts[-1]))

@@ -6,8 +6,10 @@ import random
 
 import pytest
 from langchain_core.messages import RemoveMessage, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
-from tests.providers.agents import SUMMARY, WAYS, agent, loop, turn
+from lg_context import build_agent, compact
+from tests.providers.agents import SUMMARY, SYSTEM, WAYS, agent, loop, search, turn
 from tests.providers.clients import MAIN
 from tests.providers.servers.base import Say
 from tests.support import THREAD, chat, send, user
@@ -155,3 +157,38 @@ def test_no_request_is_refused_in_a_random_conversation(connect, seed):
             graph.update_state(THREAD, {"messages": [RemoveMessage(pick(messages).id)]})
 
     assert provider.refusals == []
+
+
+@pytest.mark.parametrize(("name", "way", "how", "version"), list(cases(MAIN)))
+def test_no_request_is_refused_after_a_fold_or_with_the_users_words(
+    connect, name, way, how, version
+):
+    provider, model = connect(name, output_version=version)
+    graph = agent(way, model, 12_000, summarize={"trigger": ("messages", 14)})
+
+    turn(graph, provider, Say(calls=1, size=2000), *loop(3, size=5), how=how, text="Plan my trip.")
+    turn(graph, provider, *loop(3, size=5), how=how)
+    turn(graph, provider, how=how, text="continue")
+
+    assert provider.refusals == []
+    if way != "persist":
+        assert any("Result folded" in call.text for call in provider.calls)
+        assert "User: Plan my trip." in provider.calls[-1].text
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_the_agents_own_model_is_asked_for_a_summary_in_a_form_that_it_accepts(connect, name):
+    provider, model = connect(name)
+    graph = build_agent(model, [search], SYSTEM, 50_000, model, checkpointer=InMemorySaver())
+    turn(graph, provider, *loop(3, size=400))
+    turn(graph, provider, *loop(2, size=400))
+
+    provider.script.append(notes := Say())
+    assert compact(graph, THREAD) > 0
+    asked = provider.calls[-1]
+    turn(graph, provider)
+
+    assert provider.refusals == []
+    assert SYSTEM in asked.text
+    assert asked.cached > 0.7 * asked.tokens or name not in ("claude", "bedrock")
+    assert notes.text in provider.calls[-1].text

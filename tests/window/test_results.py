@@ -188,3 +188,33 @@ def test_a_digest_keeps_ids_and_the_failure_and_drops_the_format():
     assert shown.startswith("Found 12 orders")
     assert shown.endswith("Error: page 2 could not be read")
     assert "archived" not in shown
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "test_tax.py::test_rounding FAILED",
+        '  "success": false,\n  "message": "the card was not accepted"',
+        "Segmentation fault (core dumped)\nexit code 139",
+    ],
+)
+def test_a_digest_keeps_a_failure_that_only_the_text_states(ending):
+    passed = "".join(f"test_error_pages.py::test_case_{n:x}a{n} PASSED\n" for n in range(400))
+    shown = digest(passed + ending, 600)
+    assert all(line.strip() in shown for line in ending.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("record", "usual", "rare"),
+    [
+        ('10.0.0.{n} "GET /{name}/{n} HTTP/1.1" {value} {n}\n', "200", "500"),
+        ("job{n},{name},{value}\n", "0", "13137"),
+        ("<tr><td>{n}</td><td>{name}</td><td>{value}</td></tr>", "In stock", "Sold out"),
+        ("({n}, '{name}', '{value}'), ", "paid", "overdue"),
+    ],
+)
+def test_an_excerpt_keeps_the_record_with_another_status(record, usual, rare):
+    rng, names = random.Random(0), ["Ann", "Bob", "Cy", "Dee"]
+    records = [record.format(n=n, name=rng.choice(names), value=usual) for n in range(4000)]
+    records[2017] = record.format(n=2017, name="Ann", value=rare)
+    assert records[2017].strip() in excerpt("".join(records), "", 6000)

@@ -14,7 +14,7 @@ def compact_tool() -> BaseTool:
     """
 
     def compact(focus: str = "") -> str:
-        return "Your earlier steps are now summarized, as far as there were any. Carry on."
+        return "Asked for. Earlier steps that you still see here have stayed. Carry on."
 
     description = (
         "Replace your earlier steps with a summary, to free context. Use it when a part of the "

@@ -3,7 +3,7 @@
 from langchain_core.messages import BaseMessage
 
 from lg_context.messages.fields import role
-from lg_context.window.compaction import cuts, ledger
+from lg_context.window.compaction import keeping, ledger
 from lg_context.window.plan import Clearing
 from lg_context.window.window import Window
 
@@ -24,7 +24,7 @@ def with_rule(window: Window, rule: Clearing) -> Window:
     rules = window.plan.get("cleared", ())
     reach = {"through": "", "pinned": []}
     others = [other for other in rules if {**other, **reach} != {**rule, **reach}]
-    movable = set(window.movable).difference(cuts.worth_keeping(window))
+    movable = set(window.movable).difference(keeping.worth_keeping(window))
     pinned = [str(s.shown[0].id) for s in window.history if len(s.shown) > 1 and s not in movable]
     return window.edit(cleared=[*others, {**rule, "pinned": pinned}])
 

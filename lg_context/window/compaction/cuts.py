@@ -1,12 +1,11 @@
 """When to compact, and which steps then leave the prompt."""
 
-import re
 from bisect import bisect_right
 from itertools import accumulate, pairwise
 from statistics import median
 
-from lg_context.messages.calls import calls
 from lg_context.messages.fields import role
+from lg_context.window.compaction.keeping import sparing
 from lg_context.window.options import Size, in_tokens
 from lg_context.window.steps import Step, total
 from lg_context.window.usage import Fees
@@ -33,12 +32,9 @@ LAST_REPLIES = 3  # The model keeps this many of its own steps, to know what it 
 LAST_TALK = 0.05  # Recent turns without tools keep this share of the budget, for follow-ups.
 MORE_KEPT = 0.25  # With `prefer="fidelity"`, recent steps of any kind keep this share.
 MOST_KEPT = 0.5  # What stays takes at most this share of the room, so that history can grow again.
-KEPT_THROUGH = 1 / 4  # A plan and excluded results outlast a cut within this share of the room.
 SUMMARY_OF_STEPS, SUMMARY_OF_SPACE = 1 / 4, 1 / 16  # The first summary likely takes the lesser.
 FOR_RECALL = 0.4  # History leaves this share of the room to recall, once most of it has left.
 MOSTLY_LEFT = 4  # That is when this many messages have left for each step that remains.
-
-_PLANNING = re.compile(r"todo|(?<![a-z])plan(?![a-z])|task_?list", re.I)
 
 
 def over(window: Window) -> bool:
@@ -92,7 +88,7 @@ def _pays(window: Window, fees: Fees) -> bool:
 
     Compacting sooner rewrites the provider's cache too often, and later pays for too many reads.
     """
-    steps = sparing(window, _beyond_default(window))
+    steps = _beyond_default(window)
     replies = [step.start for step in window.history if role(step.shown[0]) == "ai"]
     read = sum(s.tokens * (len(replies) - bisect_right(replies, s.start)) for s in steps)
     first = min(SUMMARY_OF_STEPS * total(steps), SUMMARY_OF_SPACE * window.space)
@@ -106,7 +102,7 @@ def _pays(window: Window, fees: Fees) -> bool:
 def to_summarize(window: Window, keep: Size | None) -> list[Step]:
     """The steps for a summary: none, unless that frees a real amount or the budget says so."""
     most = MOST_KEPT * room(window)
-    steps = sparing(window, beyond(window, keep, most) if keep else _beyond_default(window))
+    steps = sparing(window, beyond(window, keep, most)) if keep else _beyond_default(window)
     return steps if total(steps) >= LEAST_FREED * total(window.movable) or over(window) else []
 
 
@@ -135,7 +131,7 @@ def _beyond_default(window: Window) -> list[Step]:
             spare -= step.tokens
         else:
             leaving.append(step)
-    return leaving[::-1]
+    return sparing(window, leaving[::-1], in_use=True)
 
 
 def beyond(window: Window, keep: Size, most: float) -> list[Step]:
@@ -164,29 +160,3 @@ def from_a_turn(window: Window, steps: list[Step]) -> list[Step]:
             break
         count += 1
     return window.movable[:count]
-
-
-def worth_keeping(window: Window) -> list[Step]:
-    """The step with the model's latest plan, and those with excluded results, while they fit."""
-    excluded, has_plan = window.plan.get("excluded", ()), False
-    kept, left = [], KEPT_THROUGH * window.room
-    for step in reversed(window.movable):
-        made = calls(step.shown[0]) if len(step.shown) > 1 else ()
-        is_plan = not has_plan and any(_is_plan(call["name"], call["args"]) for call in made)
-        has_plan |= is_plan
-        if (is_plan or any(call["name"] in excluded for call in made)) and step.tokens <= left:
-            kept.append(step)
-            left -= step.tokens
-    return kept
-
-
-def _is_plan(tool: str, arguments: object) -> bool:
-    """Whether a call writes a todo list or a plan, as deepagents' `write_todos` does."""
-    if not isinstance(arguments, dict) or not _PLANNING.search(" ".join([tool, *arguments])):
-        return False
-    return any(isinstance(value, list) or "\n" in str(value) for value in arguments.values())
-
-
-def sparing(window: Window, steps: list[Step]) -> list[Step]:
-    kept = worth_keeping(window) if steps else []
-    return [step for step in steps if step not in kept]

@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage
 from lg_context.messages.content import body
 from lg_context.window import quotes
 from lg_context.window.budget import BudgetError
-from lg_context.window.compaction import cuts, ledger, views, words
+from lg_context.window.compaction import cuts, keeping, ledger, views, words
 from lg_context.window.options import Size
 from lg_context.window.placeholders import UNDERSHOOT, clip
 from lg_context.window.plan import Plan
@@ -88,7 +88,7 @@ def _too_large(window: Window, needed: int) -> BudgetError:
 def drop_history(window: Window, keep: Size | None) -> Window:
     free = cuts.room(window) - window.parts["summary"] - window.parts["recall"] - FILLER_TOKENS
     steps = cuts.beyond(window, keep or ("fraction", 1.0), free * (1 if keep else REFILL))
-    if not (steps := cuts.sparing(window, cuts.from_a_turn(window, steps))):
+    if not (steps := keeping.sparing(window, cuts.from_a_turn(window, steps))):
         return window
     leaving = [message for step in steps for message in window.messages[step.start : step.end]]
     changes = Plan()

@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.messages.content import plain
+from lg_context.messages.content import has_attachment, plain
 from lg_context.messages.fields import role
 from lg_context.window import placeholders
-from lg_context.window.compaction import cuts, views
+from lg_context.window.compaction import cuts, keeping, views
 from lg_context.window.providers.thinking import has_bound_thinking
+from lg_context.window.results.files import is_file_text
 from lg_context.window.steps import Step, total
 from lg_context.window.window import Window
 
-# These were tuned on half of the Toolathlon and coding runs.
-LARGE, LARGE_SHARE = 1500, 1 / 32  # Anything smaller is cheap to keep, and is often copied from.
-SMALLEST = 1000  # Whatever the budget, folding fewer tokens saves too little.
+# These were tuned on recorded Toolathlon and coding runs.
+LARGE, LARGE_SHARE = 3000, 1 / 13  # A smaller result is cheap to keep, and is often copied from.
+SMALLEST = 1000  # Folding fewer tokens saves too little. An image, which is not copied, folds here.
+LARGE_ARGUMENTS = 2000  # The model wrote these itself, and so needs them less than a result.
 CALLS_AHEAD = 12  # A fold must pay for itself within so many calls, as the run may end.
 READS = 2  # A result is read by so many calls before it may fold.
 # These are judgements.
@@ -41,13 +43,13 @@ def worth_folding(window: Window, keep: int | None, covers: Callable[[str], bool
     if window.budget.keeps_more and window.tokens < FULL * window.limit:
         return []
     large = max(SMALLEST, min(LARGE, LARGE_SHARE * window.limit))
-    if not (steps := [step for step in window.movable if step.tokens > large]):
+    if not (steps := [step for step in window.movable if step.tokens > SMALLEST]):
         return []
     replies = [step for step in window.history if role(step.shown[0]) == "ai"]
     reads = {step: count for count, step in enumerate(reversed(replies))}
     found = (
         _fold_of(window, step, large, covers)
-        for step in cuts.sparing(window, steps)
+        for step in keeping.sparing(window, steps, in_use=True)
         if reads.get(step, 0) >= max(1, _reads_needed(step) if keep is None else keep)
     )
     folds = [fold for fold in found if fold.saving]
@@ -67,7 +69,7 @@ def worth_folding(window: Window, keep: int | None, covers: Callable[[str], bool
 
 
 def _reads_needed(step: Step) -> int:
-    is_exact = any(views.is_file_text(call["args"]) for call, _ in views.results([step]))
+    is_exact = any(is_file_text(call["args"]) for call, _ in views.results([step]))
     return READS_OF_FILES if is_exact else READS
 
 
@@ -77,13 +79,15 @@ def _fold_of(window: Window, step: Step, large: float, covers: Callable[[str], b
     results = [
         result
         for call, result in made
-        if covers(call["name"]) and count(result) > large and result.id not in referred
+        if count(result) > (SMALLEST if has_attachment(result) else large)
+        if covers(call["name"]) and result.id not in referred
         if views.kind_of(window, result) != "digest"
     ]
     saving, arguments = (1 - views.DIGEST_SHARE) * sum(map(count, results)), 0
-    if made and count(reply) > large and all(covers(call["name"]) for call, _ in made):
+    least = min(large, LARGE_ARGUMENTS)
+    if made and count(reply) > least and all(covers(call["name"]) for call, _ in made):
         arguments = count(reply) - count(placeholders.with_short_arguments(reply))
-    has_arguments = arguments > large and reply.id not in window.plan.get("folded_calls", ())
+    has_arguments = arguments > least and reply.id not in window.plan.get("folded_calls", ())
     return Fold(step, results, has_arguments, saving + has_arguments * arguments)
 
 

@@ -22,7 +22,7 @@ SCANNED = 100_000  # Only so many characters of a message are read, from its sta
 CANDIDATES = 8  # Reading stops at this many identifiers for each token that the ledger may take.
 USERS_SHARE = 0.4  # What the user gave can be needed at any age, so it has this share first.
 # The ledger is billed on every call, so by default it grows far slower than the budget.
-BASE_TOKENS, GROWTH = 650, 1 / 80
+BASE_TOKENS, GROWTH = 520, 1 / 80
 DEFAULT_CAP, CAP = 1 / 8, 1 / 4  # These shares leave most of a small budget to history.
 
 # Without any one of these, recorded coding runs lose more identifiers.

@@ -49,10 +49,13 @@ _REFUSED = re.compile("refus|filter|safety|guardrail|blocklist|prohibited|recita
 _THINKING = re.compile(
     r"<(think|thinking|thought|reasoning|analysis)>.*?(?:</\1>|\Z)|\A.*?</think>", re.S | re.I
 )
+# Some providers mark no refusal, so a short reply that opens like one is taken for one.
 _DECLINING = re.compile(
-    r"(?:(?:I['’]m |I am )?sorry|I apologi[sz]e|unfortunately)?[,. ]*(?:but )?"
-    r"I(?: can(?:no|['’])t| won['’]t|(?:['’]m| am) (?:not |un)able to) "
-    r"(?:help|assist|comply|summari[sz]e|provide|continue|do|fulfill?|process)"
+    r"(?:(?:I['’]m |I am )?sorry|I apologi[sz]e|unfortunately|as an AI[\w ]*)?[,. ]*(?:but )?"
+    r"I(?: can(?:no|['’])t| won['’]t|(?:['’]m| am) (?:not |un)able to| must decline)\b"
+    r"|(?:I['’]m |I am )?sorry\b|I apologi[sz]e"
+    r"|lo siento|(?:je suis )?désolée?|(?:es )?tut mir leid|mi dispiace|desculpe|sinto muito"
+    r"|no puedo|je ne peux pas|não posso|извините|к сожалению, я|申し訳|すみません|죄송|عذر|آسف"
     r"|(?:很?抱歉|对不起)[，,。 ]*我(?:无法|不能)",
     re.I,
 )

@@ -1,6 +1,5 @@
 """Giving tool results their views: packed or excerpted on arrival, and later a digest."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
@@ -12,32 +11,25 @@ from lg_context.messages.calls import calls
 from lg_context.messages.content import body, checksum, is_attachment, is_screenshot
 from lg_context.messages.fields import field, native
 from lg_context.provenance import Derived, derive
-from lg_context.values import strings
 from lg_context.window import placeholders, quotes
 from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.results import packing
 from lg_context.window.results.digest import digest
 from lg_context.window.results.excerpt import excerpt
+from lg_context.window.results.files import MOST_PACKED, suffixes, tidied
 from lg_context.window.steps import Step
 from lg_context.window.window import Window
 
 OVERSIZED = 1 / 4  # No result takes more of the budget, so that a few of them fit beside history.
 CAP = 8000  # Nor more tokens than this by default. Few recorded steps copy from beyond it.
-EXCERPT = 4000  # On recorded runs, an excerpt of twice as many tokens is copied from no more often.
+EXCERPT = 3500  # On recorded runs, an excerpt of twice as many tokens is copied from no more often.
 LONG_TOKEN = 8  # Text seldom averages more characters than this to a token.
 SAMPLE = 20_000  # So many characters are enough to tell how many of them make a token.
 SHORTEST = 100  # A view of fewer characters says too little to be worth making.
 WORTH_PACKING = 600  # A result of fewer characters stays as it is, since it has little to save.
 LEAST_SAVED = 0.1  # A packed result must be this much smaller, or it is not worth its odd form.
-MOST_PACKED = 2_000_000  # A longer text, in characters, would not fit even when it is packed.
 REFERABLE = 8  # A result may refer to so many of the results before it.
 DIGEST_SHARE, LEAST_DIGEST = 0.12, 100  # A digest takes this share of a result, or so many tokens.
-
-_FILE = re.compile(r"(?:^|(?<=[\s='\"]))(?![a-z]+://)[\w./~\\:-]*\.([A-Za-z]\w{0,7})(?![\w@(./-])")
-_PATH_KEY = re.compile("path|file", re.I)
-# Files of these types hold no JSON, so any JSON in the result is the tool's own format.
-_NOT_TEXT = frozenset({"db", "docx", "pdf", "pptx", "xls", "xlsx"})
-_NOT_JSON = _NOT_TEXT | {"csv", "js", "py", "sh"}
 
 Made = tuple[Mapping[str, Any], BaseMessage]
 """A tool call, and its result as the prompt shows it."""
@@ -107,13 +99,9 @@ def _packed(
 ) -> Derived | None:
     if len(original := body(result)) > MOST_PACKED:
         return None
-    text, referred, count = packing.without_colours(original), [], window.budget.counter.remembered
-    # A file's text stays exact, because an agent edits a file by quoting it.
-    suffixes = _files(arguments)
-    if suffixes <= _NOT_JSON:
-        text = packing.with_compact_json(text)
+    text, referred, count = tidied(original, arguments), [], window.budget.counter.remembered
     # A reference is undone when its result leaves the prompt, so the whole must fit too.
-    if not suffixes and count(original) <= most:
+    if not suffixes(arguments) and count(original) <= most:
         named = {placeholders.handle(message): message for message in earlier}
         text, names = packing.without_repeats(text, {n: body(m) for n, m in named.items()})
         referred = [named[name] for name in names]
@@ -122,21 +110,10 @@ def _packed(
     return _view("packed", text, result, *referred)
 
 
-def is_file_text(arguments: Any) -> bool:
-    """Whether a call with these arguments may return the text of a file that can be edited."""
-    return not _files(arguments) <= _NOT_TEXT
-
-
-def _files(arguments: Any) -> set[str]:
-    """The suffixes of the files that a call names. A file with no suffix gives an empty one."""
-    found = {s.lower() for text in strings(arguments, keys=False) for s in _FILE.findall(text)}
-    keys = arguments if isinstance(arguments, dict) else ()
-    return found or {"" for key in keys if _PATH_KEY.search(key)}
-
-
 def excerpted(window: Window, large: list[BaseMessage], tokens: int, kind: str) -> Window:
     """The window with an excerpt of at most `tokens` in the place of each of these results."""
     made, lengths = [], {}
+    given = {result.id: call["args"] for call, result in results(window.history)}
     for result in large:
         if quotes.is_quoting(window.lookup(str(result.id)) or result):
             # A view of it would be a copy of other messages, which their erasure would miss.
@@ -144,8 +121,7 @@ def excerpted(window: Window, large: list[BaseMessage], tokens: int, kind: str) 
             lengths[str(result.id)] = len(text) * tokens // (2 * size)
             continue
         original = _original(window, result)
-        text = packing.without_colours(whole := body(original))
-        text = packing.with_compact_json(text) if len(text) <= MOST_PACKED else text
+        text = tidied(whole := body(original), given.get(result.id, {}))
         heading = _heading(window, original, f"shortened: an excerpt of {len(whole):,} characters")
         size = tokens if window.budget.keeps_more or kind == "squeezed" else min(tokens, EXCERPT)
         shown = _within(window, size, text, partial(excerpt, text, f"\n{heading}\n"))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -24,12 +25,14 @@ BULK = 250  # A paragraph of more tokens was most likely pasted,
 PASTED_LINE = 12  # and so was a long one with fewer tokens than this to a line.
 FAVOUR = 4  # A rule, or a message's first or last part, ranks as if it were so many times shorter.
 FRAME, LINE = 40, 4  # The heading and its filler, and each speaker's name, take so many tokens.
+OPENING = 200  # A request on the same line as pasted text is within so many characters of one end.
 MOST_PARTS = 200  # Of a message with more parts, only so many at each end can stay.
 
 STATEMENT, TASK, PROSE, PASTED = range(4)
 """The ranks of the parts of a message. The last is dropped first."""
 
 _PARAGRAPH = re.compile(r"```.*?(?:```|\Z)|\S(?:[^`\n]++|`(?!``)|\n(?![ \t\r]*\n))*+", re.S)
+_SENTENCE_END = re.compile(r"[.:!?]\s|[。：！？]")
 _RULE = re.compile(
     r"\b(?:always|never|must|only|not|no|don['’]t|avoid|prefer\w*|from now|remember|allerg\w+)\b"
     r"|必须|不要|不能|别|总是|永远|只|记住|喜欢|过敏",
@@ -156,8 +159,22 @@ def _pieces(text: str, span: Span, count: Callable[[str], int]) -> Iterator[tupl
     for match in _PARAGRAPH.finditer(text, span[1], min(span[2], len(text))):
         start, end = match.start(), match.start() + len(match[0].rstrip())
         head, tail = text.find("\n", start, end), text.rfind("\n", start, end)
-        if head < 0 or match[0].startswith("```") or count(match[0]) <= SHORT:
+        if match[0].startswith("```") or count(match[0]) <= SHORT:
             yield start, end
-        else:
-            thirds = (start, head), (head + 1, tail), (tail + 1, end)
-            yield from (third for third in thirds if third[0] < third[1])
+            continue
+        thirds = [(start, end)] if head < 0 else [(start, head), (head + 1, tail), (tail + 1, end)]
+        for first, last in (third for third in thirds if third[0] < third[1]):
+            is_bulk = (first == start or last == end) and count(text[first:last]) > BULK
+            yield from _with_ends_apart(text, first, last) if is_bulk else [(first, last)]
+
+
+def _with_ends_apart(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """A line of bulk, with its first and last sentences apart. A request may share that line."""
+    reach = min(OPENING, (end - start) // 4)
+    opening = [m.end() for m in _SENTENCE_END.finditer(text, start, start + reach)]
+    closing = [m.end() for m in _SENTENCE_END.finditer(text, end - reach, end - 1)]
+    return list(
+        pairwise(
+            [start, max(opening, default=start + reach), min(closing, default=end - reach), end]
+        )
+    )

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from itertools import groupby
 
-from lg_context.window.results.lines import failures, lines_of
+from lg_context.window.results.lines import lines_of, stated_failures
 
 # These sizes, in characters, are judgements.
 SHORTEST, LONGEST = 3, 160  # A longer value is prose or encoded data, which is seldom copied.
-OPENING = 160  # A result's first line, and its first failure, say how the call went.
+OPENING = 160  # So much stays of each line that says how the call went.
 OVERHEAD = 20  # Short values are preferred, but not so much that a long URL has no chance.
 
 # A value's worth is multiplied by these. They were tuned on what recorded runs go on to copy.
@@ -48,8 +48,7 @@ def digest(text: str, characters: int, known: str = "") -> str:
         alike = kinds[value.translate(_NO_DIGITS)]
         return float(score / (alike * (len(value) + OVERHEAD)) ** 0.5)
 
-    whole = {at: " ".join(lines[at].split())[:OPENING] for at in [0, *failures(lines)[:1]]}
-    whole = {at: line for at, line in whole.items() if len(line) < characters / 3}
+    whole = _outcome(lines, characters // 2)
     left, chosen = characters - sum(map(len, whole.values())), set()
     for value in sorted(places, key=worth, reverse=True):
         if places[value] not in whole and len(value) < left:
@@ -58,3 +57,14 @@ def digest(text: str, characters: int, known: str = "") -> str:
     rows = groupby((value for value in places if value in chosen), places.__getitem__)
     shown = {at: "; ".join(values) for at, values in rows} | whole
     return "\n".join(shown[at] for at in sorted(shown))
+
+
+def _outcome(lines: list[str], characters: int) -> dict[int, str]:
+    """The first and the last failure, the opening, and what follows a failure, while they fit."""
+    failed, chosen = stated_failures(lines), {}
+    for at in dict.fromkeys([*failed[:1], *failed[-1:], 0, *(at + 1 for at in failed[:1])]):
+        line = " ".join("".join(lines[at : at + 1]).split())[:OPENING]
+        if 0 < len(line) <= characters:
+            chosen[at] = line
+            characters -= len(line)
+    return chosen

@@ -13,12 +13,14 @@ SAMPLE = 400  # So many lines are enough to tell which words belong to a text's 
 FORMATS = (0.5, 0.03)  # A word in such a share of the lines is part of the format, and no value.
 USUAL = 4  # A format is usual if more lines of the sample than this have it.
 REGULAR = 0.8  # A text is a log or a table if so many of its lines have one of a few formats.
+NEARLY_ALL = 0.9  # A number in such a share of the lines is a code, and a line without it is odd.
 MOST_SCANNED = 50_000  # Only so many distinct lines are compared word by word, to bound the time.
 GAP = "[... {:,} lines ...]\n"
 SMALL_GAP, FEW_LINES = "…\n", 10  # The size of a gap of so few lines is not worth its tokens.
 
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _WORD = re.compile(r"[^\W\d_]{2,}")
+_NUMBER = re.compile(r"\b\d+\b")
 _VALUE = re.compile(r"\w+")
 
 
@@ -49,7 +51,10 @@ def excerpt(text: str, note: str, characters: int) -> str:
     take(_with_context(failed, lines), FAILURES)
     take(range(len(lines)), HEAD)
     take(reversed(range(len(lines))), TAIL)
-    for odd in (found := list(_by_format(kinds, counts))):
+    found = list(_by_format(kinds, counts))
+    if found and (odd := _other_numbers(lines)):
+        found.append(odd)
+    for odd in found:
         take(_with_context(odd[:FEW_LINES], lines), RARE / len(found) / 2)
         take(odd, RARE / len(found) / 2)
     if not found:
@@ -96,6 +101,16 @@ def _by_format(kinds: list[str], counts: Counter[str]) -> Iterator[list[int]]:
         names = {kind: " ".join(sorted(frequent.intersection(words[kind]))) for kind in words}
         formats = [names.get(kind, "") for kind in kinds]
         yield _first_of_each(range(len(kinds)), formats, Counter(formats))
+
+
+def _other_numbers(lines: list[str]) -> list[int]:
+    """The first line to lack each number that nearly all lines have, such as a status of 200."""
+    sample = [set(_NUMBER.findall(line)) for line in lines[:: len(lines) // SAMPLE + 1]]
+    uses = Counter(chain.from_iterable(sample))
+    usual = frozenset(number for number, count in uses.items() if count > NEARLY_ALL * len(sample))
+    lacking = [" ".join(usual.difference(_NUMBER.findall(line))) for line in lines if usual]
+    odd = [at for at, numbers in enumerate(lacking) if numbers and _NUMBER.search(lines[at])]
+    return _first_of_each(odd, lacking, Counter(lacking))
 
 
 def _outline(lines: list[str]) -> list[int]:
