@@ -1,6 +1,7 @@
 """The same window management, for LangChain's `create_agent`."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain_core.embeddings import Embeddings
@@ -11,6 +12,7 @@ from lg_context.extras import require
 from lg_context.flow import Flow, Request, arun, off_loop, run
 from lg_context.models import Model
 from lg_context.nodes.editor import patch, window_of
+from lg_context.nodes.model import call_model
 from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
 from lg_context.window.budget import Budget
 from lg_context.window.plan import merge, read_plan
@@ -112,5 +114,8 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
             return Request(lambda: handler(managed), lambda: handler(managed))
 
         before = window_of(request.messages, read_plan(request.state), budget)
-        response, window = yield from self._pipeline.run(before, send, config)
+        edited = yield from self._pipeline.edit(before, config)
+        response, unfinished, window = yield from call_model(edited, send)
+        if unfinished:
+            response = replace(response, result=[*unfinished, *response.result])
         return ExtendedModelResponse(response, Command(update=patch(before, window)))

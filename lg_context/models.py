@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableBinding
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
 
 from lg_context.extras import require
+from lg_context.upstream.models import is_stream_handler
 
 Model = Runnable[Any, Any] | str
 
@@ -34,6 +38,30 @@ def with_fallbacks(model: Any) -> list[Any]:
     return [model, *(each for some in fallbacks for one in some for each in with_fallbacks(one))]
 
 
+def with_tools(model: Any, tools: list[Any]) -> Runnable[Any, Any]:
+    """The model with just these tools. `bind_tools` alone would lose its wrappers' settings."""
+    fields = getattr(model, "__dict__", {})
+    if "fallbacks" in fields:
+        first, *rest = (with_tools(each, tools) for each in (model.runnable, *model.fallbacks))
+        return model.model_copy(update={"runnable": first, "fallbacks": rest})  # type: ignore[no-any-return]
+    if "bound" not in fields:
+        return model.bind_tools(tools)  # type: ignore[no-any-return]
+    inner, kwargs = with_tools(model.bound, tools), dict(model.kwargs)
+    # A tool that was bound before keeps the schema that it had, such as a strict one.
+    earlier = {_tool_name(schema): schema for schema in kwargs.pop("tools", ())}
+    if earlier and (schemas := setting(inner, "tools")):
+        kwargs["tools"] = [earlier.get(_tool_name(schema), schema) for schema in schemas]
+    return model.model_copy(update={"bound": inner, "kwargs": kwargs})  # type: ignore[no-any-return]
+
+
+def _tool_name(schema: Any) -> Any:
+    """The name in a tool's schema, in any provider's form, or else something just as distinct."""
+    if not isinstance(schema, Mapping):
+        return getattr(schema, "name", id(schema))
+    named = schema.get("function") or schema.get("toolSpec") or schema
+    return named.get("name") or repr(schema)
+
+
 def setting(model: Any, name: str) -> Any:
     """A model's setting: the value that was bound last, or else the model's own."""
     *wrappers, own = layers(model)
@@ -51,6 +79,17 @@ def parameter(model: Any, name: str) -> Any:
 def name_of(model: Any) -> str:
     names = (setting(model, name) for name in ("base_model_id", "model_id", "model_name", "model"))
     return str(next(filter(None, names), ""))
+
+
+def unstreamed(config: RunnableConfig) -> RunnableConfig:
+    """A config for a call of our own, which is traced but reaches no stream that a UI shows."""
+    quiet = merge_configs(config, {"tags": [TAG_NOSTREAM]})
+    # `astream_events` ignores that tag, so its handler is taken off.
+    if isinstance(manager := quiet.get("callbacks"), BaseCallbackManager):
+        quiet["callbacks"] = manager = manager.copy()
+        for handler in list(filter(is_stream_handler, manager.handlers)):
+            manager.remove_handler(handler)
+    return quiet
 
 
 def is_same_model(first: Any, second: Any) -> bool:

@@ -12,7 +12,6 @@ from lg_context.flow import Flow
 from lg_context.models import Model
 from lg_context.nodes.clear import ClearToolResults
 from lg_context.nodes.editor import Editor
-from lg_context.nodes.model import Send, call_model
 from lg_context.nodes.read_result import read_result_tool
 from lg_context.nodes.recall import Recall, recall_tool
 from lg_context.nodes.searching import TIMEOUT
@@ -73,12 +72,11 @@ class Pipeline:
     def be_known_by(self, tool: BaseTool) -> None:
         self._tool, _by_tool[id(tool)] = tool, self  # Holding the tool keeps its id from reuse.
 
-    def run(self, window: Window, send: Send, config: RunnableConfig) -> Flow[tuple[Any, Window]]:
-        """Edit the window, and call the model with it. Gives the answer and the new window."""
+    def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         self.budget = window.budget
         for node in self.nodes:
             window = yield from node.step(window, config)
-        return (yield from call_model(window, send))
+        return window
 
 
 _by_tool: WeakValueDictionary[int, Pipeline] = WeakValueDictionary()

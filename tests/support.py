@@ -140,7 +140,9 @@ def assert_valid(prompt):
             continue
         assert not waiting, "each call has its result at once"
         assert (before.type, message.type) != ("tool", "human"), "no user turn after a result"
-        waiting = {call["id"] for call in getattr(message, "tool_calls", ())}
+        made = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+        waiting = {call["id"] for call in made}
+        assert len(waiting - {"", None}) == len(made), "each call has an id of its own"
     assert not waiting, "each call has a result"
 
 

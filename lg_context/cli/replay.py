@@ -17,6 +17,7 @@ from lg_context.cli.transcript import TranscriptError, read_conversations
 from lg_context.flow import Request, blocking, run
 from lg_context.messages.fields import role
 from lg_context.nodes.editor import window_of
+from lg_context.nodes.model import call_once
 from lg_context.pipeline import Pipeline
 from lg_context.provenance import PLAN
 from lg_context.window.budget import Budget, BudgetError
@@ -36,7 +37,8 @@ def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accoun
         if at and role(reply) == "ai":
             window = window_of(conversation[:at], plan, budget)
             try:
-                plan = run(pipeline.run(window, partial(_recorded, reply), {}))[1].plan
+                window = run(pipeline.edit(window, {}))
+                plan = run(call_once(window, partial(_recorded, reply)))[-1].plan
             except BudgetError as error:
                 where = conversation[max(0, window.request)].id
                 raise click.ClickException(

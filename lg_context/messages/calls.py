@@ -1,9 +1,15 @@
 """Tool calls and their results in any provider's form, and which result answers which call."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from langchain_core.messages import BaseMessage
+
 from lg_context.messages.fields import Block, field, fields_of, mark, native, native_blocks, role
+
+CALL_BLOCKS = ("function_call", "custom_tool_call", "tool_use", "tool_call", "invalid_tool_call")
+"""The kinds of content block in which providers repeat a call."""
 
 
 def is_call(value: Any) -> bool:
@@ -37,7 +43,33 @@ def _as_call(block: Block) -> dict[str, Any] | None:
 
 
 def call_ids(message: Any) -> set[str]:
-    return {id_ for call in calls(message) if isinstance(id_ := call.get("id"), str)}
+    """A call with no id counts as having an empty one, which is what its result has."""
+    return {id_ for call in calls(message) if isinstance(id_ := call.get("id") or "", str)}
+
+
+def distinct_ids(reply: BaseMessage, ids: list[str]) -> list[str]:
+    """The ids of a reply's calls, with a lasting new one for each that is empty or repeated."""
+    if all(ids) and len(set(ids)) == len(ids):
+        return ids
+    # Mistral takes only nine letters and digits.
+    new = (f"c{zlib.crc32(f'{reply.id} {at}'.encode()):08x}" for at in range(len(ids)))
+    pairs = enumerate(zip(ids, new, strict=True))
+    return [id_ if id_ and id_ not in ids[:at] else other for at, (id_, other) in pairs]
+
+
+def with_call_ids(reply: BaseMessage, ids: list[str]) -> BaseMessage:
+    """The reply with these ids for its calls. Clients rebuild the other copies, so those go."""
+    fields, names = reply.__dict__, iter(ids)
+    update: dict[str, Any] = {
+        kind: [{**call, "id": next(names)} for call in fields.get(kind, ())]
+        for kind in ("tool_calls", "invalid_tool_calls")
+    }
+    update["additional_kwargs"] = {
+        key: value for key, value in reply.additional_kwargs.items() if key != "tool_calls"
+    }
+    if isinstance(reply.content, list):
+        update["content"] = [b for b in reply.content if native(b).get("type") not in CALL_BLOCKS]
+    return reply.model_copy(update=update)
 
 
 def result_id(block: Any) -> str | None:

@@ -56,6 +56,7 @@ def is_plain(message: BaseMessage) -> bool:
         fields["type"] in ("human", "ai")
         and isinstance(fields["content"], str)
         and fields["content"] != ""
+        and not fields["content"].isspace()
         and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
         and not (fields["additional_kwargs"] and any(fields["additional_kwargs"].values()))
     )

@@ -45,3 +45,8 @@ def endings(reply: Any) -> set[str]:
     found = {str(metadata[key]).lower() for key in ENDINGS if metadata.get(key)}
     refused = mark(reply, "refusal") or has_block(reply, "refusal")
     return found.union(["refusal"] if refused else [], ["error"] if metadata.get("error") else [])
+
+
+def is_paused(reply: Any) -> bool:
+    """Whether Claude stopped midway through its server's tools. It goes on if sent the reply."""
+    return (field(reply, "response_metadata") or {}).get("stop_reason") == "pause_turn"

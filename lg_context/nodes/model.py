@@ -3,25 +3,30 @@
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_context.flow import Flow, Request, call
-from lg_context.models import Model, load_model, setting
+from lg_context.messages.calls import calls
+from lg_context.messages.fields import field
+from lg_context.messages.kinds import is_paused
+from lg_context.models import Model, layers, load_model, setting, with_tools
 from lg_context.nodes.base import Update, as_mapping, report
-from lg_context.nodes.editor import WindowNode, patch, prompt_of, reported
+from lg_context.nodes.editor import WindowNode, patch, prompt_of, reported, window_of
 from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.window import usage
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
-from lg_context.window.providers import breakpoints, checksums, errors
+from lg_context.window.providers import breakpoints, checksums
+from lg_context.window.providers.retries import another_try
 from lg_context.window.providers.server_history import check_stateless
 from lg_context.window.window import Window
 
-RETRIES, RETRY_SHARE = 3, 0.7
-"""Each retry may take this share of the refused prompt, so the last sends a third of the first."""
+RETRIES, PAUSES = 3, 10
+"""How often the model is asked again after a refusal or a malformed call, and after a pause."""
 BINDINGS = 256
 """How many selections of tools stay bound to the model. Binding converts every schema again."""
 
@@ -62,7 +67,7 @@ class CallModel(WindowNode):
         self._binds = bool(self.budget.tools) and not bound
         if bound and not self.budget.tools:
             self.budget = self.budget.carrying(self.budget.system_prompt, bound)
-        if self._binds and not hasattr(self.model, "bind_tools"):
+        if self._binds and not hasattr(layers(self.model)[-1], "bind_tools"):
             raise TypeError("The budget has tools, and this model has no bind_tools to take them.")
         self._bound = Recent[tuple[str, ...], Runnable[Any, Any]](BINDINGS)
         self._with_tools(None)
@@ -73,7 +78,7 @@ class CallModel(WindowNode):
         if not key or not (self._binds or names is not None):
             return self.model
         if (bound := self._bound.get(key)) is None:
-            bound = self.model.bind_tools([tools[name] for name in key])  # type: ignore[attr-defined]
+            bound = with_tools(self.model, [tools[name] for name in key])
             self._bound.put(key, bound)
         return bound
 
@@ -83,19 +88,37 @@ class CallModel(WindowNode):
             return call(self._with_tools(window.plan.get("tools")), "invoke", prompt, config)
 
         before = self.read(state, planned=PLAN in state)
-        reply, window = yield from call_model(before, send)
-        return {self.messages_key: [reply], **(patch(before, window) if PLAN in state else {})}
+        reply, unfinished, window = yield from call_model(before, send)
+        planned = patch(before, window) if PLAN in state else {}
+        return {self.messages_key: [*unfinished, reply], **planned}
 
 
-def call_model(window: Window, send: Send) -> Flow[tuple[Any, Window]]:
-    """The model's answer, and the window that it accepted, with the call's figures added."""
+def call_model(window: Window, send: Send) -> Flow[tuple[Any, list[BaseMessage], Window]]:
+    """Call the model, and again while its turn is paused or all of its calls are malformed.
+
+    Gives its last answer, its unfinished replies before that, and the window with the figures.
+    """
+    unfinished: list[BaseMessage] = []
+    while True:
+        answer, reply, window = yield from call_once(window, send)
+        made = calls(reply)
+        is_malformed = made and len(made) == len(field(reply, "invalid_tool_calls") or ())
+        if len(unfinished) >= (PAUSES if is_paused(reply) else RETRIES if is_malformed else 0):
+            return answer, unfinished, window
+        reply.id = reply.id or str(uuid4())
+        unfinished.append(reply)
+        window = window_of([*window.messages, reply], window.plan, window.budget)
+
+
+def call_once(window: Window, send: Send) -> Flow[tuple[Any, BaseMessage, Window]]:
+    """One answer, the reply in it, and the window that was accepted, with the call's figures."""
     window = checksums.without_stale_thinking(reported("trim", "trimmed", window, fit(window)))
     for retries_left in range(RETRIES, -1, -1):
         try:
             answer = yield send(window)
             break
         except Exception as error:
-            if not retries_left or (other := _another_try(window, error)) is None:
+            if not retries_left or (other := another_try(window, error)) is None:
                 raise
             report("model", "refused", level=logging.WARNING, error=type(error).__name__)
             window = checksums.without_stale_thinking(reported("model", "trimmed", window, other))
@@ -109,17 +132,4 @@ def call_model(window: Window, send: Send) -> Flow[tuple[Any, Window]]:
     figures, totals = usage.of_call(window, reply)
     report("model", "called", **figures)
     reply.response_metadata = {**reply.response_metadata, PLAN: figures}
-    return answer, checksums.after_reply(window, reply).with_notes(usage=totals)
-
-
-def _another_try(window: Window, error: Exception) -> Window | None:
-    """A window that the provider may accept after this error, if there is one."""
-    if errors.is_too_long(error):
-        other = fit(window.edit(refused=[window.budget.limit, int(RETRY_SHARE * window.tokens)]))
-    elif errors.is_stale_thinking(error):
-        other = window.edit(bound_thinking=True)
-    elif errors.is_bad_breakpoint(error) and not window.plan.get("unmarked"):
-        return window.edit_unseen(unmarked=True)
-    else:
-        return None
-    return other if other.prompt() != window.prompt() else None
+    return answer, reply, checksums.after_reply(window, reply).with_notes(usage=totals)

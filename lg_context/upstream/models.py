@@ -13,6 +13,11 @@ def client_name(model: Any) -> str:
     return private(model, "_llm_type") if isinstance(model, BaseChatModel) else ""
 
 
+def is_stream_handler(handler: Any) -> bool:
+    """Whether a callback handler feeds a stream, as that of `astream_events` does."""
+    return hasattr(handler, "tap_output_aiter")
+
+
 def identifying_params(model: BaseChatModel) -> Mapping[str, Any]:
     return private(model, "_identifying_params")  # type: ignore[no-any-return]
 

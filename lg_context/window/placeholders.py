@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.messages.calls import calls
+from lg_context.messages.calls import CALL_BLOCKS, calls
 from lg_context.messages.content import as_json, body, is_attachment, is_screenshot
 from lg_context.messages.fields import field, has_block, native
 from lg_context.window.own_tools import READ_TOOL
@@ -20,10 +20,9 @@ SMALL_ARGUMENT = 200  # An argument of so few characters, such as a path, is nev
 REASON = 120  # So many characters of a failed result stay in its placeholder, to say what failed.
 UNDERSHOOT = 0.97  # Each try at fitting a text aims a little low, so that few tries are needed.
 TAIL = 0.4  # The end of a long text often holds its outcome, so it gets this share of the room.
-
+UNSENT = "[An attachment is left out, because the provider refused it or the size of the request.]"
 
 # Where providers' content blocks repeat a call's arguments: as data, or as JSON text.
-_CALLS = ("function_call", "custom_tool_call", "tool_use", "tool_call", "invalid_tool_call")
 _ARGUMENTS = ("args", "arguments", "input", "partial_json")
 
 
@@ -54,6 +53,15 @@ def viewed(result: BaseMessage, text: str, *, with_attachments: bool) -> BaseMes
     """The result with this text in the place of its own."""
     blocks = result.content if with_attachments and not isinstance(result.content, str) else []
     return _with_text(result, text, list(filter(is_attachment, blocks)))
+
+
+def without_attachments(message: BaseMessage) -> BaseMessage:
+    """The message with a note in the place of each attachment."""
+    if isinstance(message.content, str):
+        return message
+    note = {"type": "text", "text": UNSENT}
+    content = [note if is_attachment(block) else block for block in message.content]
+    return message.model_copy(update={"content": content})
 
 
 def shortened(message: BaseMessage, characters: int, readable: bool) -> BaseMessage:
@@ -145,7 +153,7 @@ def with_arguments(message: BaseMessage, arguments: Mapping[str, dict[str, Any]]
 
     def edited(block: Any) -> Any:
         own = native(block)
-        named = own.get("type", "tool_call") in _CALLS and own.get("call_id", own.get("id"))
+        named = own.get("type", "tool_call") in CALL_BLOCKS and own.get("call_id", own.get("id"))
         if not isinstance(named, str) or named not in changed:
             return block
         new = _with_given(own, changed[named])

@@ -69,6 +69,8 @@ class Plan(TypedDict, total=False):
     """The replies whose calls are shown with their large arguments cut short."""
     excluded: list[str]
     """The tools whose results are never cleared, and so are worth keeping through a summary."""
+    unsent: list[str]
+    """The messages whose attachments the provider refused, and which have a note in their place."""
     cleared: list[Clearing]
     readable: bool
     """Whether the model has the tool that reads a result again."""
@@ -86,7 +88,7 @@ class Plan(TypedDict, total=False):
     counted: dict[str, int]
     """Our count of the prompt behind the latest reply, to compare with the provider's."""
     refused: list[int] | None
-    """`[the budget's limit, a lower limit]`, once the provider has called a prompt too long."""
+    """`[the budget's limit, a lower one, the thread's length]` at a refusal for size."""
     usage: dict[str, Any]
 
 

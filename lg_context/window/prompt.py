@@ -11,6 +11,7 @@ from lg_context.provenance import Derived
 from lg_context.window import placeholders, quotes
 from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions, positions_of
+from lg_context.window.providers.server_tools import without_halves
 from lg_context.window.providers.thinking import without_bound_thinking, without_loose_reasoning
 from lg_context.window.steps import Step, added, joined, split
 
@@ -52,7 +53,7 @@ class Prompt:
         """The blocks of the user's earlier words, as spans."""
         self.views: dict[str | None, Derived] = {}
         """The views that are shown, by their results' ids. `_edited` fills this in."""
-        self.steps = joined(self._arranged(self._edited(self._staying())))
+        self.steps = joined(self._arranged(self._edited(without_halves(self._staying()))))
         self.history = [step for step in self.steps if step.kind == "history"]
         """The steps that are made from the conversation's own messages."""
 
@@ -113,6 +114,7 @@ class Prompt:
         rules = [(self.index(rule["through"]), rule) for rule in plan.get("cleared", ())]
         last_edit, refused = self.index(plan.get("edited")), plan.get("bound_thinking", False)
         views = {view["sources"][0]: view for view in plan.get("views", ()) if view["sources"]}
+        unsent = plan.get("unsent", ())
         folded_calls, results = plan.get("folded_calls", ()), dict[str | None, BaseMessage]()
 
         def in_view(result: BaseMessage) -> BaseMessage:
@@ -137,6 +139,10 @@ class Prompt:
                     shown = [placeholders.with_short_arguments(shown[0]), *shown[1:]]
             elif shown[0].type == "ai":
                 shown = [without_loose_reasoning(shown[0])]
+            if unsent:
+                shown = [
+                    placeholders.without_attachments(m) if m.id in unsent else m for m in shown
+                ]
             if lengths:
                 shown = [
                     placeholders.shortened(m, lengths[m.id], readable) if m.id in lengths else m

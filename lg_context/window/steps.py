@@ -1,19 +1,21 @@
 """Steps: runs of messages that stay in the prompt, or leave it, together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from lg_context.messages.calls import answered_ids, calls, pairs
-from lg_context.messages.fields import is_plain, mark, role
-from lg_context.messages.kinds import is_filler
+from lg_context.messages.calls import answered_ids, calls, distinct_ids, pairs, with_call_ids
+from lg_context.messages.fields import is_plain, mark, native_blocks, role
+from lg_context.messages.kinds import is_filler, is_paused
 from lg_context.provenance import OURS
 
 Kind = Literal["system", "history", "words", "summary", "recall", "filler"]
 CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
+MALFORMED = "[This call was not run, as its arguments are not valid JSON. Make it again. {}]"
+REASON = 300  # A parser's error opens with the arguments, so only its end is shown.
 
 
 @dataclass(slots=True, eq=False)
@@ -54,39 +56,60 @@ def split(messages: Sequence[BaseMessage], start: int, end: int) -> list[Step]:
             steps.append(Step([message], at, at + 1, "history", True))
         elif not is_filler(message):
             others[at] = message
-            if not answered_ids(message):
+            if not (answered_ids(message) or _is_empty(message)):
                 steps.append(Step([message], at, at + 1))
     if not others:
         return steps
-    # Only the first result after a call answers it. Providers refuse a second.
-    results: dict[int, dict[str, int]] = {}
+    results: dict[int, dict[str, list[int]]] = {}
     for pair in pairs(others):
         if pair.call < pair.result:
-            results.setdefault(pair.call, {}).setdefault(pair.id, pair.result)
+            results.setdefault(pair.call, {}).setdefault(pair.id, []).append(pair.result)
     return _merged(
         step if step.is_plain else _with_results(step, results.get(step.start, {}), messages)
         for step in steps
     )
 
 
-def _with_results(step: Step, results: dict[str, int], messages: Sequence[BaseMessage]) -> Step:
-    """The step with its calls' results added. `results` maps a call's id to a position."""
-    if not (made := calls(step.shown[0])):
+def _is_empty(message: BaseMessage) -> bool:
+    """Whether this is a reply with nothing in it, which several providers refuse."""
+    if message.type != "ai" or calls(message) or any(message.additional_kwargs.values()):
+        return False
+    is_text = all(block.get("type") == "text" for block in native_blocks(message))
+    return is_text and not message.text.strip()
+
+
+def _with_results(
+    step: Step, results: dict[str, list[int]], messages: Sequence[BaseMessage]
+) -> Step:
+    """The step with one result for each call. `results` maps a call's id to their positions."""
+    if not (made := calls(reply := step.shown[0])):
         return step
-    places = sorted(set(results.values()))
-    missing = [
-        ToolMessage(
-            NO_RESULT,
-            tool_call_id=call["id"],
-            name=call["name"],
-            status="error",
-            additional_kwargs={OURS: "filler"},
-        )
-        for call in made
-        if call["id"] not in results
-    ]
-    shown = [*step.shown, *(messages[at] for at in places), *missing]
-    return Step(shown, step.start, max([step.start, *places]) + 1)
+    ids = [call.get("id") or "" for call in made]
+    # Providers refuse a second result. The later one holds, as the first was only a placeholder.
+    waiting = {id_: results.get(id_, [])[-ids.count(id_) :] for id_ in ids}
+    answers: dict[int, BaseMessage] = {}
+    missing = []
+    for call, id_, name in zip(made, ids, names := distinct_ids(reply, ids), strict=True):
+        if not waiting[id_]:
+            missing.append(_no_result(call, name))
+        elif (result := messages[at := waiting[id_].pop(0)]).type == "tool" and name != id_:
+            answers[at] = result.model_copy(update={"tool_call_id": name})
+        else:
+            answers[at] = result
+    reply = reply if names == ids else with_call_ids(reply, names)
+    shown = [reply, *(answers[at] for at in sorted(answers)), *missing]
+    return Step(shown, step.start, max([step.start, *answers]) + 1)
+
+
+def _no_result(call: Mapping[str, Any], id_: str) -> ToolMessage:
+    is_malformed = not isinstance(call.get("args"), dict) and "error" in call
+    return ToolMessage(
+        MALFORMED.format(str(call["error"] or "")[-REASON:]) if is_malformed else NO_RESULT,
+        tool_call_id=id_,
+        name=call.get("name"),
+        status="error",
+        additional_kwargs={OURS: "filler"},
+    )
 
 
 def _merged(steps: Iterable[Step]) -> list[Step]:
@@ -107,8 +130,8 @@ def _merged(steps: Iterable[Step]) -> list[Step]:
 def joined(steps: list[Step]) -> list[Step]:
     """The steps, with a filler wherever some provider would refuse two as neighbours.
 
-    The user speaks first, and never straight after a tool. The model does not speak last. Where
-    we cut or inserted something, and before a call, the two sides alternate.
+    The user speaks first, and never straight after a tool. The model does not speak last, unless
+    its turn is paused. Where we cut or inserted something, and before a call, the sides alternate.
     """
     out: list[Step] = []
     last, end = "", -1
@@ -116,7 +139,7 @@ def joined(steps: list[Step]) -> list[Step]:
         first = step.shown[0].type if step.is_plain else role(step.shown[0])
         is_gap = step.start != end or end < 0
         after_reply = last == "ai" and first in ("ai", "system") and (is_gap or len(step.shown) > 1)
-        if after_reply or (first == "ai" and not last):
+        if (after_reply and not is_paused(out[-1].shown[-1])) or (first == "ai" and not last):
             out.append(added("filler", HumanMessage, CONTINUE))
         elif first == "human" and (last == "tool" or (is_gap and last in ("human", "system"))):
             out.append(added("filler", AIMessage, "Noted."))
@@ -124,6 +147,7 @@ def joined(steps: list[Step]) -> list[Step]:
         if last or first != "system":
             last = first if len(step.shown) == 1 else role(step.shown[-1])
         end = step.end
-    if last in ("ai", ""):  # There may be no message at all, if the only question was erased.
+    # There may be no message at all, if the only question was erased.
+    if not last or (last == "ai" and not is_paused(out[-1].shown[-1])):
         out.append(added("filler", HumanMessage, CONTINUE))
     return out

@@ -16,6 +16,7 @@ from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions
 from lg_context.window.prompt import Prompt
+from lg_context.window.providers.server_tools import ran_server_tools
 from lg_context.window.steps import Step, added, joined, total
 from lg_context.window.tokens.counter import PER_MESSAGE
 
@@ -25,6 +26,9 @@ MARGIN = 1.03
 """What is added to the provider's ratio to our count, since the next text may differ in kind."""
 MOST_CORRECTION = 3.0
 """Beyond this ratio, the provider's count is of something else, such as its own web searches."""
+REFUSAL_LASTS = 100
+"""A limit learned from a refusal holds until the thread has doubled, and for so many messages more.
+So a wrong one wears off, and a right one is tested ever more rarely."""
 SMALL_PROMPT, MOST_SMALL_CORRECTION = 1000, 1.5
 """Under this many tokens, most of a difference is the provider's fixed overhead and no ratio."""
 
@@ -89,6 +93,8 @@ class Window(Prompt):
         }
         changes["views"] = [view for id_, view in self.views.items() if id_ in shown]
         changes["folded_calls"] = [i for i in self.plan.get("folded_calls", ()) if i in shown]
+        if "unsent" in self.plan:
+            changes["unsent"] = [id_ for id_ in self.plan["unsent"] if id_ in shown]
         changes["cleared"] = [
             rule for rule in self.plan.get("cleared", ()) if self.index(rule["through"]) >= first
         ]
@@ -166,9 +172,12 @@ class Window(Prompt):
         limit = self.budget.limit
         if self.counted:
             reply, ours = self.counted
-            if (theirs := field(reply, "usage_metadata")["input_tokens"]) > ours:
+            theirs = field(reply, "usage_metadata")["input_tokens"]
+            is_odd = ours >= SMALL_PROMPT and theirs > MOST_CORRECTION * ours
+            if theirs > ours and not (is_odd or ran_server_tools(reply)):
                 most = MOST_SMALL_CORRECTION if ours < SMALL_PROMPT else MOST_CORRECTION
                 ratio = min(MARGIN * theirs / ours, most)
                 limit = int(max(ours + (limit - theirs) / ratio, limit / MOST_CORRECTION))
-        refused_at, lower = self.plan.get("refused") or (0, 0)
-        return min(limit, lower) if refused_at == self.budget.limit else limit
+        budget, lower, *when = self.plan.get("refused") or (0, 0)
+        holds = budget == self.budget.limit and len(self.messages) <= 2 * sum(when) + REFUSAL_LASTS
+        return min(limit, lower) if holds else limit

@@ -4,12 +4,14 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.exceptions import ContextOverflowError
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 
-from lg_context import Budget, CallModel, ContextMiddleware, Usage
+from lg_context import Budget, CallModel, ContextMiddleware, ContextState, SelectTools, Usage
 from lg_context.window.providers.errors import is_too_long
-from tests.providers.agents import WAYS, agent, loop, turn
+from tests.providers.agents import WAYS, agent, loop, search, turn
 from tests.providers.clients import MAIN
-from tests.support import chat, send, user
+from tests.support import chat, send, user, words
 
 HOWS = ["sync", "stream", "async"]
 
@@ -34,7 +36,7 @@ def test_a_provider_that_refuses_everything_is_asked_a_bounded_number_of_times(c
     provider.window = 1
 
     with pytest.raises(ContextOverflowError):
-        send(agent("build_agent", model, 20_000), [*chat(40), user("What next?")])
+        send(agent("build_agent", model, 20_000), [*chat(160), user("What next?")])
     assert len(provider.refusals) == 4
 
 
@@ -130,3 +132,34 @@ def test_clearing_on_the_server_is_allowed(connect):
     turn(agent("build_agent", model), provider)
 
     assert provider.calls[0].body["context_management"] == edits
+
+
+@pytest.mark.parametrize("retrying", [False, True])
+def test_bound_settings_survive_the_binding_of_tools(connect, retrying):
+    provider, model = connect("responses")
+    model = model.bind(store=False, max_tokens=50)
+
+    turn(agent("build_agent", model.with_retry() if retrying else model), provider)
+
+    body = provider.calls[0].body
+    assert (body["store"], body["max_output_tokens"]) == (False, 50)
+    assert "search" in [tool["name"] for tool in body["tools"]]
+
+
+def test_the_options_of_bound_tools_survive_a_selection(connect):
+    provider, model = connect("chat")
+    tools = [
+        search.model_copy(update={"name": f"t{n}", "description": words(99)}) for n in range(30)
+    ]
+    budget, bound = (
+        Budget(8000, tools=tools),
+        model.bind_tools(tools, strict=True, parallel_tool_calls=False),
+    )
+    builder = StateGraph(ContextState).add_sequence([SelectTools(budget), CallModel(bound, budget)])
+
+    turn(builder.add_edge(START, "select_tools").compile(checkpointer=InMemorySaver()), provider)
+
+    body = provider.calls[0].body
+    assert 0 < len(body["tools"]) < len(tools)
+    assert all(tool["function"]["strict"] for tool in body["tools"])
+    assert body["parallel_tool_calls"] is False

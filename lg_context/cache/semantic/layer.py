@@ -8,8 +8,6 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import merge_configs
-from langgraph.constants import TAG_NOSTREAM
 
 from lg_context.cache.digests import digest
 from lg_context.cache.entries import Entry, Hit, Key, Place
@@ -17,6 +15,7 @@ from lg_context.cache.semantic.match import Neighbourhood
 from lg_context.cache.semantic.scale import PROBES, SAMPLE, Scale
 from lg_context.cache.store.base import Store
 from lg_context.flow import Flow, blocking, call
+from lg_context.models import unstreamed
 from lg_context.vectors import Vectors, pack, unit, unpack
 
 # These three limits are in characters, and were set by judgement.
@@ -123,7 +122,7 @@ class SemanticLayer:
             "new_question": question,
         }
         prompt = [SystemMessage(_VERIFY), HumanMessage(json.dumps(case, ensure_ascii=False))]
-        quiet = merge_configs(config, {"tags": [TAG_NOSTREAM]})
+        quiet = unstreamed(config)
         verdict = yield call(self._verifier, "invoke", prompt, quiet)
         return re.fullmatch(r"\W*yes\W*", verdict.text, re.IGNORECASE) is not None
 

@@ -6,11 +6,11 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.utils.json import parse_json_markdown
-from langgraph.constants import TAG_NOSTREAM
 
 from lg_context.flow import Flow, call
 from lg_context.messages.content import body, plain, speaker
 from lg_context.messages.fields import role
+from lg_context.models import unstreamed
 
 Rule = Callable[[Sequence[BaseMessage]], Iterable[str | BaseMessage] | None]
 
@@ -37,7 +37,7 @@ copied exactly, in each spelling that occurs: the secret itself, not the sentenc
 def ask_model(
     model: Runnable[Any, Any], messages: list[BaseMessage], config: RunnableConfig
 ) -> Flow[list[str | BaseMessage]]:
-    hidden: RunnableConfig = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+    hidden = unstreamed(config)
     picked: list[str | BaseMessage] = []
     for chat in chunks(messages):
         prompt = PROMPT.format(chat=chat, request=body(messages[-1]))

@@ -8,11 +8,10 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import merge_configs
-from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
 from lg_context.flow import Flow, Request, call, together, within
+from lg_context.models import unstreamed, with_tools
 from lg_context.window.compaction import summary
 from lg_context.window.compaction.summary import Utterance
 from lg_context.window.placeholders import clip, fill
@@ -62,7 +61,7 @@ class Summarizer:
         """
         try:
             # The tools open the cached prefix, so they are sent although none is to be called.
-            model = self.model.bind_tools(tools) if tools else self.model  # type: ignore[attr-defined]
+            model = with_tools(self.model, tools) if tools else self.model
             notes = yield from self._ask(model, prompt, summarizer_cached_tokens=tokens)
         except GraphBubbleUp:
             raise
@@ -113,7 +112,7 @@ class Summarizer:
             return ""
 
     def _ask(self, model: Any, prompt: list[BaseMessage], **estimate: int) -> Flow[str]:
-        config = merge_configs(self.config, {"tags": [TAG_NOSTREAM], "run_name": "summarizer"})
+        config = unstreamed(self.config) | {"run_name": "summarizer"}
         request = call(model, "invoke", prompt, config)
         reply = yield within(self.timeout, _or_on(self.loop, request) if self.loop else request)
         notes, usage = summary.notes_in(reply), getattr(reply, "usage_metadata", None) or {}
