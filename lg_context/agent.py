@@ -24,6 +24,8 @@ from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
 from lg_context.window.budget import Budget
 from lg_context.window.plan import ContextState
 
+MOST_STEPS = 9_999
+"""As for `create_agent`. Without a limit of its own, an agent in a tool would get one of 25."""
 Ends = Callable[[Mapping[str, Any]], bool]
 
 
@@ -74,7 +76,8 @@ def build_agent(
         ContextState, context_schema, input_schema=MessagesState, output_schema=MessagesState
     )
     _wire(builder, lookup, editors, CallModel(chat, budget), runner)
-    return builder.compile(checkpointer, store=store, name=name)
+    graph = builder.compile(checkpointer, store=store, name=name)
+    return graph.with_config(recursion_limit=MOST_STEPS)
 
 
 def _wire(

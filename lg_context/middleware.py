@@ -10,6 +10,7 @@ from langgraph.types import Command
 
 from lg_context.extras import require
 from lg_context.flow import Flow, Request, arun, off_loop, run
+from lg_context.messages.content import as_json
 from lg_context.models import Model
 from lg_context.nodes.editor import patch, window_of
 from lg_context.nodes.model import call_model
@@ -30,6 +31,7 @@ from langchain.agents.middleware.types import (  # noqa: E402
     ModelResponse,
     PrivateStateAttr,
 )
+from langchain.agents.structured_output import ToolStrategy  # noqa: E402
 
 UNKNOWN_WINDOW = 24_000
 """The budget by which our tools' pages are sized, when the agent's model is not yet known."""
@@ -81,7 +83,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         return await arun(off_loop(flow) if self._base.counter.may_block else flow)
 
     def _budget(self, request: ModelRequest[Any]) -> Budget:
-        key = [request.model, request.system_message, *request.tools]
+        key = [request.model, request.system_message, request.response_format, *request.tools]
         last, budget = self._last
         if key == last:
             return budget
@@ -93,6 +95,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         theirs = [tool for tool in request.tools if id(tool) not in ours]
         tools = theirs if all(isinstance(tool, dict) for tool in theirs) else request.tools
         budget = budget.carrying(request.system_message, tools, request.model)
+        budget.reply_schema = _schema_of(request.response_format)
         self._last = key, budget
         return budget
 
@@ -119,3 +122,10 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         if unfinished:
             response = replace(response, result=[*unfinished, *response.result])
         return ExtendedModelResponse(response, Command(update=patch(before, window)))
+
+
+def _schema_of(strategy: Any) -> str:
+    """The schemas that `response_format` adds to a request, whichever way they are sent."""
+    if strategy is None:
+        return ""
+    return as_json([spec.json_schema for spec in ToolStrategy(strategy.schema).schema_specs])

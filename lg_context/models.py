@@ -1,6 +1,6 @@
 """Chat models as users give them: objects, bound or not, or `"provider:name"` strings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -44,6 +44,16 @@ def with_tools(model: Any, tools: list[Any]) -> Runnable[Any, Any]:
     if "fallbacks" in fields:
         first, *rest = (with_tools(each, tools) for each in (model.runnable, *model.fallbacks))
         return model.model_copy(update={"runnable": first, "fallbacks": rest})  # type: ignore[no-any-return]
+    if "alternatives" in fields:
+        others = {
+            key: with_tools(each, tools) if isinstance(each, Runnable) else _later(each, tools)
+            for key, each in model.alternatives.items()
+        }
+        update = {"default": with_tools(model.default, tools), "alternatives": others}
+        return model.model_copy(update=update)  # type: ignore[no-any-return]
+    if "default" in fields:  # Its fields are chosen for each run, and the client stays the same.
+        bound = getattr(model.default.bind_tools(tools), "kwargs", {})
+        return RunnableBinding(bound=model, kwargs=bound)
     if "bound" not in fields:
         return model.bind_tools(tools)  # type: ignore[no-any-return]
     inner, kwargs = with_tools(model.bound, tools), dict(model.kwargs)
@@ -52,6 +62,10 @@ def with_tools(model: Any, tools: list[Any]) -> Runnable[Any, Any]:
     if earlier and (schemas := setting(inner, "tools")):
         kwargs["tools"] = [earlier.get(_tool_name(schema), schema) for schema in schemas]
     return model.model_copy(update={"bound": inner, "kwargs": kwargs})  # type: ignore[no-any-return]
+
+
+def _later(make: Callable[[], Any], tools: list[Any]) -> Callable[[], Any]:
+    return lambda: with_tools(make(), tools)
 
 
 def _tool_name(schema: Any) -> Any:

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from lg_context.cache.entries import Hit
 from lg_context.messages.calls import calls
 from lg_context.messages.fields import Block, native, native_blocks
-from lg_context.messages.kinds import ENDINGS, endings
+from lg_context.messages.kinds import ENDINGS, endings, is_paused
 from lg_context.messages.reasoning import THINKING
 from lg_context.provenance import OURS
 
@@ -54,7 +54,7 @@ def stable_extras(message: BaseMessage) -> dict[str, Any]:
 
 def unfit(turn: Sequence[BaseMessage]) -> str | None:
     """Why the messages after a question cannot be cached, if they cannot."""
-    if any(map(_uses_tools, turn)):
+    if any(map(_uses_tools, turn)) or any(map(is_paused, turn)):
         return "tools were called"
     if not turn or not isinstance(reply := turn[-1], AIMessage):
         return "there is no reply"

@@ -71,6 +71,12 @@ def has_attachment(message: BaseMessage) -> bool:
     return isinstance(message.content, list) and any(map(is_attachment, message.content))
 
 
+def attached_size(message: BaseMessage) -> int:
+    """About how many characters a message's attachments take in a request."""
+    blocks = [] if isinstance(message.content, str) else filter(is_attachment, message.content)
+    return sum(len(as_json(block)) for block in blocks)
+
+
 def as_json(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 

@@ -103,7 +103,8 @@ def call_model(window: Window, send: Send) -> Flow[tuple[Any, list[BaseMessage],
         answer, reply, window = yield from call_once(window, send)
         made = calls(reply)
         is_malformed = made and len(made) == len(field(reply, "invalid_tool_calls") or ())
-        if len(unfinished) >= (PAUSES if is_paused(reply) else RETRIES if is_malformed else 0):
+        alike = sum(is_paused(earlier) == is_paused(reply) for earlier in unfinished)
+        if alike >= (PAUSES if is_paused(reply) else RETRIES if is_malformed else 0):
             return answer, unfinished, window
         reply.id = reply.id or str(uuid4())
         unfinished.append(reply)
@@ -131,5 +132,8 @@ def call_once(window: Window, send: Send) -> Flow[tuple[Any, BaseMessage, Window
         )
     figures, totals = usage.of_call(window, reply)
     report("model", "called", **figures)
+    if usage.seems_truncated(window, figures):
+        sizes = {"sent": window.tokens, "read": figures["provider_input_tokens"]}
+        report("model", "truncated", level=logging.WARNING, **sizes)
     reply.response_metadata = {**reply.response_metadata, PLAN: figures}
     return answer, reply, checksums.after_reply(window, reply).with_notes(usage=totals)

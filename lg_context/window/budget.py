@@ -89,6 +89,8 @@ class Budget:
         else:
             tokenizer()  # This starts to load the vocabulary, well before the first count.
             self.counter = Counter(max(2 * self.limit, EXACT_UP_TO))
+        self.reply_schema = ""
+        """The JSON schema of a structured reply, which is sent beside the tools."""
         self._carry(system_prompt, tools)
 
     def _carry(self, system_prompt: str | SystemMessage | None, tools: Sequence[Any]) -> None:
@@ -130,16 +132,17 @@ class Budget:
         return [name for name in names if name in self.tools]
 
     def tool_tokens(self, names: Iterable[str] | None = None) -> int:
-        """Tokens in the schemas of the tools that are `offered`."""
+        """Tokens in the schemas of the tools that are `offered`, and in that of the reply."""
         if not self._tool_tokens:
             count = self.counter.remembered
             sizes: dict[str | None, int] = {
                 name: PER_TOOL + count(as_json(schema)) for name, schema in self.schemas.items()
             }
             self._tool_tokens = sizes | {None: sum(sizes[name] for name in self.offered())}
+        reply = PER_TOOL + self.counter.remembered(self.reply_schema) if self.reply_schema else 0
         if names is None:
-            return self._tool_tokens[None]
-        return sum(self._tool_tokens[name] for name in self.offered(names))
+            return reply + self._tool_tokens[None]
+        return reply + sum(self._tool_tokens[name] for name in self.offered(names))
 
     def __repr__(self) -> str:
         return f"Budget(limit={self.limit}, tools={len(self.tools)})"

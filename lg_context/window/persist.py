@@ -11,6 +11,7 @@ from lg_context.messages.kinds import is_filler, replaced_ids
 from lg_context.provenance import OURS, PLAN, REPLACES, derive
 from lg_context.window.plan import Plan
 from lg_context.window.prompt import LEDGER_HEADING, SUMMARY_HEADING
+from lg_context.window.steps import MALFORMED
 from lg_context.window.window import Window
 
 
@@ -86,6 +87,8 @@ def _finished(window: Window, message: BaseMessage, prompt: list[BaseMessage]) -
         read = (id_ for record in records for id_ in record["sources"] if id_ not in staying)
         earlier = [*replaced_ids(old), old.id] if old else []
         message.additional_kwargs[REPLACES] = list(dict.fromkeys([*earlier, *read]))
+    if is_filler(message) and message.text.startswith(MALFORMED):
+        message.content = MALFORMED  # The parser's error quotes the call, which may be erased.
     message.id = message.id or str(uuid4())
     return message
 

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from lg_context.messages.calls import CALL_BLOCKS, calls
-from lg_context.messages.content import as_json, body, is_attachment, is_screenshot
+from lg_context.messages.content import as_json, attached_size, body, is_attachment, is_screenshot
 from lg_context.messages.fields import field, has_block, native
 from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.plan import Clearing
@@ -55,9 +55,9 @@ def viewed(result: BaseMessage, text: str, *, with_attachments: bool) -> BaseMes
     return _with_text(result, text, list(filter(is_attachment, blocks)))
 
 
-def without_attachments(message: BaseMessage) -> BaseMessage:
-    """The message with a note in the place of each attachment."""
-    if isinstance(message.content, str):
+def without_refused(message: BaseMessage, size: int | None) -> BaseMessage:
+    """The message with a note for each attachment, if they are the refused ones of this size."""
+    if not size or size != attached_size(message):
         return message
     note = {"type": "text", "text": UNSENT}
     content = [note if is_attachment(block) else block for block in message.content]

@@ -69,8 +69,8 @@ class Plan(TypedDict, total=False):
     """The replies whose calls are shown with their large arguments cut short."""
     excluded: list[str]
     """The tools whose results are never cleared, and so are worth keeping through a summary."""
-    unsent: list[str]
-    """The messages whose attachments the provider refused, and which have a note in their place."""
+    unsent: dict[str, int]
+    """The messages whose attachments were refused, with their size, by which an edit is noticed."""
     cleared: list[Clearing]
     readable: bool
     """Whether the model has the tool that reads a result again."""

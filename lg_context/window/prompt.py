@@ -114,7 +114,7 @@ class Prompt:
         rules = [(self.index(rule["through"]), rule) for rule in plan.get("cleared", ())]
         last_edit, refused = self.index(plan.get("edited")), plan.get("bound_thinking", False)
         views = {view["sources"][0]: view for view in plan.get("views", ()) if view["sources"]}
-        unsent = plan.get("unsent", ())
+        unsent = plan.get("unsent", {})
         folded_calls, results = plan.get("folded_calls", ()), dict[str | None, BaseMessage]()
 
         def in_view(result: BaseMessage) -> BaseMessage:
@@ -140,9 +140,7 @@ class Prompt:
             elif shown[0].type == "ai":
                 shown = [without_loose_reasoning(shown[0])]
             if unsent:
-                shown = [
-                    placeholders.without_attachments(m) if m.id in unsent else m for m in shown
-                ]
+                shown = [placeholders.without_refused(m, unsent.get(m.id or "")) for m in shown]
             if lengths:
                 shown = [
                     placeholders.shortened(m, lengths[m.id], readable) if m.id in lengths else m

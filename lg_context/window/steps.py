@@ -14,7 +14,7 @@ from lg_context.provenance import OURS
 Kind = Literal["system", "history", "words", "summary", "recall", "filler"]
 CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
-MALFORMED = "[This call was not run, as its arguments are not valid JSON. Make it again. {}]"
+MALFORMED = "[This call was not run, as its arguments are not valid JSON. Make it again.]"
 REASON = 300  # A parser's error opens with the arguments, so only its end is shown.
 
 
@@ -104,7 +104,7 @@ def _with_results(
 def _no_result(call: Mapping[str, Any], id_: str) -> ToolMessage:
     is_malformed = not isinstance(call.get("args"), dict) and "error" in call
     return ToolMessage(
-        MALFORMED.format(str(call["error"] or "")[-REASON:]) if is_malformed else NO_RESULT,
+        f"{MALFORMED} {str(call['error'] or '')[-REASON:]}" if is_malformed else NO_RESULT,
         tool_call_id=id_,
         name=call.get("name"),
         status="error",

@@ -16,6 +16,8 @@ LEAST_CACHED = 1024
 """Providers cache no shorter prefix."""
 OUTPUT = 5
 """If it is not given, output is taken to cost so many times input, as with most providers."""
+READ_AT_LEAST = 0.55
+"""A provider that reads the whole prompt counts at least this share of what we do."""
 TOO_OFTEN, LONG_THREAD = 3, 50
 """Advice is given if summaries come more often than every third call, or never in fifty."""
 
@@ -170,8 +172,18 @@ def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[st
         "through": window.messages[-1].id if window.messages else None,
         "messages": len(window.messages),
         "history": history,
+        "counts": [window.tokens, figures["provider_input_tokens"]],
     }
     return figures, {**added(totals, calls=1, **figures), "last": last}
+
+
+def seems_truncated(window: Window, figures: Mapping[str, Any]) -> bool:
+    """Whether the prompt grew while the provider's count fell far short, as Ollama's does when it
+    silently cuts a prompt. It is only a guess, since some gateways leave cached tokens out."""
+    ours, theirs = window.plan.get("usage", {}).get("last", {}).get("counts", (0, 0))
+    read = figures["provider_input_tokens"]
+    is_newly_short = theirs >= READ_AT_LEAST * ours and read < READ_AT_LEAST * window.tokens
+    return bool(is_newly_short and 0 < 2 * (window.tokens - ours) < read <= theirs)
 
 
 def _cached(tokens: int) -> int:

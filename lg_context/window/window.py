@@ -94,7 +94,7 @@ class Window(Prompt):
         changes["views"] = [view for id_, view in self.views.items() if id_ in shown]
         changes["folded_calls"] = [i for i in self.plan.get("folded_calls", ()) if i in shown]
         if "unsent" in self.plan:
-            changes["unsent"] = [id_ for id_ in self.plan["unsent"] if id_ in shown]
+            changes["unsent"] = {i: size for i, size in self.plan["unsent"].items() if i in shown}
         changes["cleared"] = [
             rule for rule in self.plan.get("cleared", ()) if self.index(rule["through"]) >= first
         ]

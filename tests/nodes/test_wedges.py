@@ -4,11 +4,21 @@ from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
-from lg_context import Budget, ContextMiddleware, build_agent, model_input
-from lg_context.window.providers.errors import is_too_long
+from lg_context import (
+    Budget,
+    ContextMiddleware,
+    PurgingCheckpointer,
+    ResponseCache,
+    Trim,
+    build_agent,
+    model_input,
+)
+from lg_context.window.providers.errors import is_bad_media, is_too_long
 from tests.support import (
     THREAD,
     assert_valid,
@@ -168,6 +178,12 @@ def test_old_images_give_way_before_any_text(error):
         ("The pool for the long context window is restarting", 500, False),
         ("Large context requests exceed our capacity just now", 503, False),
         ("context deadline exceeded", None, False),
+        ("{'error': {'message': 'Budget has been exceeded!'}}", 400, False),
+        ("{'error': {'message': 'max_tokens is too large: 100000'}}", 400, False),
+        ("The maximum tokens you requested exceeds the model limit", 400, False),
+        ("{'message': \"Invalid 'tools[0].description': string too long\"}", 400, False),
+        ("{'code': 'context_length_exceeded'}", 400, True),
+        ("The input token count (9) exceeds the maximum number of tokens allowed", 400, True),
     ],
 )
 def test_a_refusal_for_size_is_told_by_its_status_and_then_its_wording(text, status, too_long):
@@ -210,3 +226,102 @@ async def test_the_summarizers_tokens_reach_no_stream_of_events(kind):
     chunks = [e["data"]["chunk"] async for e in events if e["event"] == "on_chat_model_stream"]
     assert notes.prompts
     assert "".join(chunk.text for chunk in chunks) == "The reply."
+
+
+@pytest.mark.parametrize(("window", "warnings"), [(4096, 1), (50_000, 0)])
+def test_a_provider_that_cuts_the_prompt_silently_is_noticed(window, warnings, caplog):
+    def script(prompt):
+        tokens = size if (size := Budget(1).count(prompt)) <= window else window // 2
+        usage = {"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1}
+        return AIMessage("Fine.", usage_metadata=usage)
+
+    graph = agent(scripted(script))
+    for _ in range(12):
+        send(graph, words(600))
+    assert caplog.text.count("truncated") == warnings
+
+
+def test_the_schema_of_a_structured_reply_is_counted():
+    fields = {f"f{n}": {"type": "string", "description": words(40)} for n in range(30)}
+    schema = {"title": "Form", "type": "object", "properties": fields}
+    model = scripted(lambda _: reply("", tool_calls=[{"name": "Form", "args": {}, "id": "1"}]))
+    graph = create_agent(model, middleware=[ContextMiddleware(4000)], response_format=schema)
+    graph.invoke({"messages": [*chat(14, 100), user("Fill it in.")]})
+    assert Budget(1, tools=model.offered[0]).count(model.prompts[0]) <= 4000
+
+
+def test_an_agent_in_a_tool_takes_as_many_steps_as_it_needs():
+    inner = build_agent(in_order(*(step("", name="ls")[0] for _ in range(40))), [ls], None, 50_000)
+
+    def delegate() -> str:
+        """Hand the work over."""
+        return inner.invoke({"messages": "List them."})["messages"][-1].text
+
+    outer = build_agent(in_order(step("", name="delegate")[0]), [delegate], None, 50_000)
+    assert outer.invoke({"messages": "Go."})["messages"][-2].text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "is_media"),
+    [
+        ("Timeout while downloading the link. 'code': 'invalid_image_url'", 400, True),
+        ("Unable to download the file. Please verify the URL", 400, True),
+        ("The PDF specified is password protected", 400, True),
+        ("No endpoints found that support image input", 404, True),
+        ("Could not process image", 400, True),
+        ("An error occurred while processing. Retry immediately", 500, False),
+        ("Invalid request. Please check the documentation", 400, False),
+        ("Invalid schema for function 'get_image'", 400, False),
+    ],
+)
+def test_a_refused_attachment_is_told_from_other_errors(text, status, is_media):
+    assert is_bad_media(refusal(text, status)) is is_media
+
+
+def test_a_good_image_is_not_lost_with_a_bad_one():
+    bad = []
+
+    def script(prompt):
+        if any(block in bad for block in photos(prompt)):
+            raise refusal("Could not process image", 400)
+        return "Fine."
+
+    graph = agent(model := scripted(script))
+    send(graph, [old := user(["One.", photo(100)])])
+    bad.append(photo(100))
+    send(graph, [user(["Two.", photo(200)])])
+    assert photos(model.prompts[-1]) == [photo(200)]
+    send(graph, [user(["One, again.", photo(300)], id=old.id), user("And now?")])
+    assert photos(model.prompts[-1]) == [photo(300), photo(200)]
+
+
+def test_a_stored_filler_holds_nothing_of_a_malformed_call():
+    bad = reply("", invalid_tool_calls=[{"name": "ls", "args": "k9", "id": "1", "error": "k9 bad"}])
+    builder = StateGraph(MessagesState).add_sequence([Trim(Budget(4000), persist=True)])
+    graph = builder.add_edge(START, "trim").compile(PurgingCheckpointer(InMemorySaver()))
+    assert send(graph, [user("Go."), bad, user("Well?")])["messages"][2].type == "tool"
+    graph.update_state(THREAD, {"messages": [RemoveMessage(id=bad.id)]})
+    assert "k9" not in repr(list(graph.get_state_history(THREAD)))
+
+
+def test_a_paused_turn_is_not_cached_in_part(tmp_path):
+    paused = AIMessage("Part one.", response_metadata={"stop_reason": "pause_turn"})
+    model = in_order(paused, "Part two.")
+    graph = build_agent(model, [], None, 4000, cache=ResponseCache(tmp_path / "db", shared=True))
+    graph.invoke({"messages": "Tell me."})
+    assert graph.invoke({"messages": "Tell me."})["messages"][-1].text == "Done."
+
+
+@pytest.mark.parametrize("how", ["field", "alternative", "factory"])
+def test_a_model_that_the_run_chooses_gets_the_tools(how):
+    first, other = scripted("First."), scripted("Other.")
+    choice, field = "other", ConfigurableField(id="llm")
+    if how == "field":
+        model, choice = first.configurable_fields(script=field), lambda _: "Other."
+    else:
+        given = other if how == "alternative" else lambda: other
+        model = first.configurable_alternatives(field, other=given)
+    graph = build_agent(model, [ls], None, 4000)
+    state = graph.invoke({"messages": "Go."}, {"configurable": {"llm": choice}})
+    assert state["messages"][-1].text == "Other."
+    assert how == "field" or "ls" in str(other.offered)

@@ -5,12 +5,15 @@ from http import HTTPStatus
 
 from langchain_core.exceptions import ContextOverflowError
 
-_WHAT = r"(?:context|prompt|input|request|messages?|conversation|tokens?|payload|sequence)"
+_WHAT = (
+    r"\b(?:context|prompt|input|conversation|payload|sequence|messages|token count)(?:\b|_length)"
+)
 _TOO_LONG = re.compile(
-    rf"{_WHAT}.{{0,60}}(?:too[ _](?:long|large|big)|exceed|overflow)"
-    rf"|exceed.{{0,40}}(?:{_WHAT}|max_model_len)|too many (?:input |total text )?(?:tokens|bytes)"
+    rf"{_WHAT}[^{{}}]{{0,60}}(?:too[ _](?:long|large|big)|exceed|overflow)"
+    r"|exceed[^{}]{0,40}(?:context|max_model_len|token limit|(?:number of|input) tokens)"
     r"|maximum (?:context|prompt|model|allowed input) length|longer than the (?:model|max)"
-    r"|reduce the length of the messages|range of input length|must be <= \d+\. Given",
+    r"|too many (?:input |total text )?(?:tokens|bytes)|reduce the length of the messages"
+    r"|range of input length|must be <= \d+\. Given",
     re.I,
 )
 # These pass with time, whatever the size of the prompt.
@@ -19,13 +22,12 @@ _PASSING = re.compile(
 )
 # A request that is larger than a whole minute's allowance would be refused at any time.
 _NEVER_FITS = re.compile(r"request(?: entity)?[ _]too[ _]large", re.I)
-_MEDIA = r"(?:image|pdf|document|media|audio|video)"
-_TOO_MUCH_MEDIA = re.compile(
-    rf"too m(?:any|uch) {_MEDIA}|(?:at most|maximum of) \d+ {_MEDIA}", re.I
-)
+_MEDIA = r"\b(?:image|pdf|document|media|audio|video)s?\b"
+_TOO_MUCH_MEDIA = re.compile(rf"(?:too many|too much|at most \d+|maximum of \d+) {_MEDIA}", re.I)
 _BAD_MEDIA = re.compile(
-    rf"{_MEDIA}.{{0,60}}(?:exceed|too (?:large|big)|invalid|not valid|not supported|does not match)"
-    rf"|(?:invalid|unsupported|not support|process|download|decode).{{0,30}}{_MEDIA}",
+    rf"{_MEDIA}.{{0,60}}(?:exceed|too (?:large|big)|invalid|not valid|not supported|does not match"
+    rf"|password)|(?:invalid|support|process|download|decode)\w* (?:\w+ ){{0,3}}{_MEDIA}"
+    r"|invalid_image|download the file|fetch content from|\bfile\b.{0,60}corrupted",
     re.I,
 )
 _STALE_THINKING = re.compile(r"bound to a different conversation|signature.{0,10}thinking", re.I)
@@ -65,7 +67,10 @@ def has_too_much_media(error: Exception) -> bool:
 
 
 def is_bad_media(error: Exception) -> bool:
-    return not isinstance(error, ContextOverflowError) and _says(_BAD_MEDIA, error)
+    """A download that timed out counts too, so only the status tells a passing fault here."""
+    if isinstance(error, ContextOverflowError) or _status(error) in (500, *_NOT_THE_PROMPT):
+        return False
+    return bool(_BAD_MEDIA.search(str(error)[:READ]))
 
 
 def is_stale_thinking(error: Exception) -> bool:
