@@ -112,7 +112,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
             managed = request.override(
                 system_message=prompt.pop(0) if budget.system_prompt else None,
                 messages=prompt,
-                tools=[budget.tools[name] for name in budget.offered(window.plan.get("tools"))],
+                tools=window.tools(),
             )
             return Request(lambda: handler(managed), lambda: handler(managed))
 

@@ -41,7 +41,7 @@ class Options(TypedDict, total=False):
 class Pipeline:
     """The nodes that run before the model, cheapest first, and the tools that go with them.
 
-    `build_agent` wires `nodes` into a graph. Where there is no graph, `run` takes the same steps.
+    `build_agent` wires `nodes` into a graph. Where there is no graph, `edit` takes the same steps.
     """
 
     def __init__(

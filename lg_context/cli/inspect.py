@@ -47,7 +47,7 @@ def rows_of(prompt: Prompt, counter: TokenCounter) -> Iterator[Row]:
             status=status, role=role(message), tokens=tokens, id=message.id, text=plain(message)
         )
 
-    covered = set(prompt.summary["sources"] if prompt.summary else ())
+    covered = prompt.summarized()
     absent = [m for m in reversed(prompt.absent()) if plain(m) != prompt.memory]
     sent = set(map(id, prompt.without_closing_filler()))
     for step in prompt.steps:

@@ -131,7 +131,9 @@ class ClearToolResults(Editor):
         yield from ()
         if self._is_unknown(window):
             window = window.with_notes(excluded=self.rule["exclude"])
-        before, window = window, reported(self.name, "packed", window, self._packed(window))
+        before, new = window, self._unpacked(window)
+        if made := views.packed(window, new, views.limit(window, capped=True)):
+            window = reported(self.name, "packed", window, views.with_views(window, made))
         shortened = window
         for call, result in self._oversized(window):
             most = self._limit(window, call["name"])
@@ -145,11 +147,6 @@ class ClearToolResults(Editor):
             window = reported(self.name, "cleared", window, after)
         if self.persist and window is not before:
             check_possible(before)
-        if self._unpacked(before):
+        if new:
             window = window.with_notes(examined=window.messages[-1].id)
         return window
-
-    def _packed(self, window: Window) -> Window:
-        most = views.limit(window, capped=True)
-        made = views.packed(window, self._unpacked(window), most)
-        return views.with_views(window, made) if made else window

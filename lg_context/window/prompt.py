@@ -75,6 +75,10 @@ class Prompt:
                 prompt.pop()
         return prompt
 
+    def summarized(self) -> set[str]:
+        """The ids of the messages that the summary covers."""
+        return set(self.summary["sources"] if self.summary else ())
+
     def absent(self) -> list[BaseMessage]:
         """The messages that have left the prompt."""
         shown = {i for s in self.history if s.start < self.tail for i in range(s.start, s.end)}

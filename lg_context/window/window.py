@@ -112,6 +112,10 @@ class Window(Prompt):
         is_tidy = len(self.views) == len(self.plan.get("views", ()))
         return self if is_tidy else self.with_notes(views=list(self.views.values()))
 
+    def tools(self) -> list[Any]:
+        """The tools that the model is offered with this prompt."""
+        return [self.budget.tools[name] for name in self.budget.offered(self.plan.get("tools"))]
+
     def changes(self, before: "Window") -> dict[str, Any]:
         return {key: value for key, value in self.plan.items() if value != before.plan.get(key)}
 

@@ -76,7 +76,7 @@ def next_attempt(window: Window) -> Attempt:
     return Attempt(job=last["job"], tries=last["tries"] + 1, retry_at=len(window.messages) + pause)
 
 
-def is_paused(window: Window) -> bool:
+def is_too_soon(window: Window) -> bool:
     """Whether it is too soon to try again after a summary that failed or was lost."""
     attempt = window.plan.get("attempt")
     return attempt is not None and 0 < attempt["retry_at"] - len(window.messages) <= LONGEST_PAUSE

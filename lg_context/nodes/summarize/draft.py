@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
+from langchain_core.messages import BaseMessage
+
 from lg_context.flow import Flow
 from lg_context.nodes.summarize.summarizer import Summarizer
 from lg_context.provenance import Derived
@@ -26,14 +28,19 @@ class Draft:
 
 
 def draft_of(
-    window: Window, leaving: list[Step], writer: Summarizer, *, shares_cache: bool
+    window: Window,
+    leaving: list[Step],
+    unread: list[BaseMessage],
+    writer: Summarizer,
+    *,
+    shares_cache: bool,
 ) -> tuple[Draft, Flow[str | None]]:
     """The draft, and the flow that writes its text.
 
     A summarizer that `shares_cache` with the agent reads the start of the agent's own prompt, at
     the price of cached tokens. Any other reads what is leaving as plain text.
     """
-    old, read = window.summary, memory.unread(window, leaving)
+    old, read = window.summary, unread
     said = [("", old["text"] or "")] if old else []
     said += summary.utterances(window, read)
     from_prompt = None
@@ -42,11 +49,8 @@ def draft_of(
         start = window.ending_with(leaving[-1].end, question)
         tokens = window.tokens - total(window.steps) + total(start.steps)
         if tokens + writer.count(question) <= window.limit:
-            tools = [
-                window.budget.tools[n] for n in window.budget.offered(window.plan.get("tools"))
-            ]
             prompt = breakpoints.request(start, writer.model, cache_breakpoints=True)
-            from_prompt = partial(writer.from_prompt, prompt, tools, tokens)
+            from_prompt = partial(writer.from_prompt, prompt, window.tools(), tokens)
             # It also sees what stays, such as pinned messages, so those are sources too.
             read = list(window.messages[: leaving[-1].end])
 

@@ -9,7 +9,7 @@ from lg_context.models import Model, is_same_model, load_model, setting
 from lg_context.nodes.base import report, thread_id_of
 from lg_context.nodes.editor import Editor, reported
 from lg_context.nodes.searching import unanswered
-from lg_context.nodes.summarize.background import Job, is_paused, jobs, next_attempt
+from lg_context.nodes.summarize.background import Job, is_too_soon, jobs, next_attempt
 from lg_context.nodes.summarize.checks import check_kept, is_edited, without_edited
 from lg_context.nodes.summarize.draft import Draft, draft_of
 from lg_context.nodes.summarize.summarizer import SMALLEST_CHUNK, Summarizer
@@ -136,7 +136,7 @@ class Summarize(Editor):
         return (yield from self._summarize(window, leaving, config, focus, strict=strict))
 
     def _leaving(self, window: Window) -> list[Step]:
-        if is_paused(window) and not cuts.over(window):
+        if is_too_soon(window) and not cuts.over(window):
             return []
         fees = self.prices.fees(has_model=self.model is not None, is_agents=self._is_agents(window))
         ahead = self.background and self.model is not None
@@ -163,7 +163,7 @@ class Summarize(Editor):
             return self._applied(window, leaving, memory.logged(window, unread, self._sizes))
         report(self.name, "started", tokens=total(leaving), background=in_background)
         writer, shares_cache = self._writer(window, config, focus), self._is_agents(window)
-        draft, writing = draft_of(window, leaving, writer, shares_cache=shares_cache)
+        draft, writing = draft_of(window, leaving, unread, writer, shares_cache=shares_cache)
         if not in_background:
             if (text := (yield from writing)) is None and strict:
                 raise RuntimeError(

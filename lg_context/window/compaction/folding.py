@@ -49,10 +49,13 @@ def worth_folding(window: Window, keep: int | None, covers: Callable[[str], bool
     reads = {step: count for count, step in enumerate(reversed(replies))}
     found = (
         _fold_of(window, step, large, covers)
-        for step in keeping.sparing(window, steps, in_use=True)
+        for step in steps
         if reads.get(step, 0) >= max(1, _reads_needed(step) if keep is None else keep)
     )
     folds = [fold for fold in found if fold.saving]
+    # This searches the results' text, so it is asked only once there is something to fold.
+    free = keeping.sparing(window, [fold.step for fold in folds], in_use=True)
+    folds = [fold for fold in folds if fold.step in free]
     if not folds or cuts.over(window) or window.budget.keeps_more:
         return folds
     # An edit voids all bound thinking, so the prompt then changes from the first such reply on.

@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
 
 def unread(window: Window, leaving: list[Step]) -> list[BaseMessage]:
     """What is leaving, and whatever left earlier that no summary covers."""
-    covered = set(window.summary["sources"] if window.summary else ())
+    covered = window.summarized()
     messages = [m for step in leaving for m in window.messages[step.start : step.end]]
     messages += (message for message in window.absent() if message.id not in covered)
     # With `persist=True` the summary so far is a message too, but it is in the plan already.
@@ -37,13 +37,13 @@ def is_in_prompt(window: Window, leaving: list[Step]) -> bool:
     """Whether the prompt shows all that a summary must cover, so that its model can write one."""
     if not leaving or window.needs_rebuild or window.plan.get("squeezed"):
         return False
-    covered = set(window.summary["sources"] if window.summary else ())
+    covered = window.summarized()
     return all(message.id in covered for message in window.absent())
 
 
 def record(window: Window, text: str, read: Iterable[BaseMessage]) -> Derived:
     """A summary of these messages, and of all that the summary so far covers."""
-    ids = {*(window.summary["sources"] if window.summary else ()), *(str(m.id) for m in read)}
+    ids = window.summarized().union(str(message.id) for message in read)
     made = derive(text, sorted(ids, key=window.index))
     return {**made, "checksum": checksum_of(window, made)}
 

@@ -16,7 +16,7 @@ _IDS = ("srvtoolu_", "mcptoolu_")
 def without_halves(steps: list[Step]) -> list[Step]:
     """The steps without a result whose call is gone, or a call that will get no result now."""
     replies = [step for step in steps if not step.is_plain and step.shown[0].type == "ai"]
-    found = [(step, _part(b)) for step in replies for b in _blocks(step.shown[0]) if _part(b)]
+    found = [(step, p) for step in replies for p in map(_part, _blocks(step.shown[0])) if p]
     if not found:
         return steps
     parts = {part for _, part in found}
@@ -25,7 +25,7 @@ def without_halves(steps: list[Step]) -> list[Step]:
     halves = {
         part
         for step, part in found
-        if part and (part[0], not part[1]) not in parts and (part[1] or step.start < asked)
+        if (part[0], not part[1]) not in parts and (part[1] or step.start < asked)
     }
     broken = {step for step, part in found if part in halves}
     return [_without(step, halves) if step in broken else step for step in steps]

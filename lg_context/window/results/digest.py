@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import groupby
 
-from lg_context.window.results.lines import lines_of, stated_failures
+from lg_context.window.results.lines import NO_DIGITS, lines_of, stated_failures
 
 # These sizes, in characters, are judgements.
 SHORTEST, LONGEST = 3, 160  # A longer value is prose or encoded data, which is seldom copied.
@@ -23,7 +23,6 @@ _KEY = re.compile(r"""\\*["']([\w $-]{1,40})\\*["']: ?(?:\\*["'])?""")
 _EXACT = re.compile(r"\w[_/@]\w|[A-Za-z](?:-?\d|\.\w)|\d-?[A-Za-z]|[a-z][A-Z]|(?<![.\d])\d{5}")
 _NAMING = re.compile(r"(?:id|Id|ID|name|Name|title|path|key): ")
 _NOISE = re.compile(r":\s*(?:null|None|false|False)?$|^(?!.*(?:\w{3}|[^\W\x00-\x7f]))")
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def digest(text: str, characters: int, known: str = "") -> str:
@@ -38,14 +37,14 @@ def digest(text: str, characters: int, known: str = "") -> str:
             value = value.strip(" ,;-=*#\\\r").removeprefix(": ")
             if SHORTEST <= len(value) <= LONGEST and not _NOISE.search(value):
                 places.setdefault(value, at)
-    kinds = Counter(value.translate(_NO_DIGITS) for value in places)
+    kinds = Counter(value.translate(NO_DIGITS) for value in places)
 
     def worth(value: str) -> float:
         bare = value.partition(": ")[2] or value
         is_exact = _EXACT.search(bare) or _NAMING.search(value)
         score = (EXACT if is_exact else 1) * (KNOWN if bare in known else 1)
         # Many values that differ only in their numbers are most likely counters.
-        alike = kinds[value.translate(_NO_DIGITS)]
+        alike = kinds[value.translate(NO_DIGITS)]
         return float(score / (alike * (len(value) + OVERHEAD)) ** 0.5)
 
     whole = _outcome(lines, characters // 2)

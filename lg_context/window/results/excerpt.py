@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
-from lg_context.window.results.lines import WIDTH, failures, lines_of
+from lg_context.window.results.lines import NO_DIGITS, WIDTH, failures, lines_of
 
 # These shares of the excerpt are judgements. The rest goes to lines that say something new.
 HEAD, TAIL, FAILURES, RARE, OUTLINE = 0.15, 0.12, 0.25, 0.25, 0.2
@@ -18,7 +18,6 @@ MOST_SCANNED = 50_000  # Only so many distinct lines are compared word by word, 
 GAP = "[... {:,} lines ...]\n"
 SMALL_GAP, FEW_LINES = "…\n", 10  # The size of a gap of so few lines is not worth its tokens.
 
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _NUMBER = re.compile(r"\b\d+\b")
 _VALUE = re.compile(r"\w+")
@@ -45,7 +44,7 @@ def excerpt(text: str, note: str, characters: int) -> str:
                 allowed, left = allowed - size, left - size
 
     # Lines that differ only in their numbers are of one kind, as are most lines of a log.
-    kinds = [line.translate(_NO_DIGITS) for line in lines]
+    kinds = [line.translate(NO_DIGITS) for line in lines]
     counts = Counter(kinds)
     failed = _first_of_each(failures(lines), kinds, counts)
     take(_with_context(failed, lines), FAILURES)

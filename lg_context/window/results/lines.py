@@ -5,32 +5,16 @@ from bisect import bisect_right
 from itertools import accumulate
 
 WIDTH = 400  # A line of more characters is cut, so that a part of it can be chosen.
+NO_DIGITS = str.maketrans("", "", "0123456789")  # Texts that are equal after this are of one kind.
 _INNER = re.compile(r"(?<=\\n)|(?<=[}\])],)(?= ?[{\[(])|(?<=</tr>)|(?<=</li>)")
 # Otherwise a long line is best cut after an escaped line break, then after a record, then
 # after a sentence, and last after a word.
 _BREAKS = (("\\n",), ("},", "],"), (". ", "。", ">"), (" ", ",", "，"))
-_FAILURES: tuple[str, ...] = (
-    "error",
-    "fail",
-    "exception",
-    "traceback",
-    "fatal",
-    "panic",
-    "critical",
-    "denied",
+_FAILURES = (
+    *("error", "fail", "exception", "traceback", "fatal", "panic", "critical", "denied"),
+    *(" fault", "refused", "declined", "killed", "exit code", "错误", "失败", "异常", "ошибка"),
+    *('success": false', 'success":false', 'ok": false', 'ok":false'),
 )
-_FAILURES += (
-    " fault",
-    "refused",
-    "declined",
-    "killed",
-    "exit code",
-    "错误",
-    "失败",
-    "异常",
-    "ошибка",
-)
-_FAILURES += ('success": false', 'success":false', 'ok": false', 'ok":false')
 _STATED = re.compile(
     r"\b(?:FAIL(?:ED)?|ERROR|FATAL|CRITICAL|Traceback)\b|(?:[Ee]rror|Exception|fatal|panic):"
     r'|Segmentation fault|exit code:? [1-9]|"(?:success|ok)": ?false|"error": ?["{]'
