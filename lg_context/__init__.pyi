@@ -22,5 +22,5 @@ from .nodes.trim import Trim as Trim
 from .window.budget import Budget as Budget
 from .window.budget import BudgetError as BudgetError
 from .window.plan import ContextState as ContextState
-from .window.usage import Prices as Prices
+from .window.prices import Prices as Prices
 from .window.usage import Usage as Usage

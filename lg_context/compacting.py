@@ -1,5 +1,6 @@
 """Summarizing a thread when the application asks for it."""
 
+from copy import copy
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -8,7 +9,7 @@ from langgraph.constants import END
 from lg_context.flow import Flow, arun, call, off_loop, run
 from lg_context.nodes.summarize import Summarize
 from lg_context.pipeline import pipeline_of
-from lg_context.window.budget import Budget
+from lg_context.provenance import PLAN
 
 
 def compact(graph: Any, config: RunnableConfig, focus: str | None = None) -> int:
@@ -35,7 +36,7 @@ async def acompact(graph: Any, config: RunnableConfig, focus: str | None = None)
 def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]:
     if focus is not None and not isinstance(focus, str):
         raise TypeError(f"focus must be a string, not {type(focus).__name__}.")
-    node, budget = _summarize_of(graph)
+    node = _summarize_of(graph)
     state = yield call(graph, "get_state", config)
     if not state.values.get(node.messages_key):
         raise ValueError("This thread has no messages. Check the config's thread_id.")
@@ -45,9 +46,14 @@ def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]
             "could lose that step. Compact it once the run has ended. If you imported the chat, "
             "give update_state the graph's last node as as_node."
         )
-    before = node.read(state.values, planned=not node.persist, budget=budget)
+    if state.values.get(PLAN, {}).get("masked"):
+        raise ValueError(
+            "Other middleware changes this thread's messages before a model reads them, and from "
+            "outside a run the summarizer would read them unchanged. Give the model compact_tool()."
+        )
+    before = yield from node.read(state.values, config, planned=not node.persist)
     after = yield from node.compact(before, config, focus, strict=True)
-    if update := node.update(before, after):
+    if update := (yield from node.update(state.values, before, after, {})):
         saved = yield call(graph, "update_state", state.config, update)
         # An update follows the last node's edges again, which may lead back into the graph.
         if (yield call(graph, "get_state", saved)).next:
@@ -55,16 +61,21 @@ def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]
     return max(0, before.tokens - after.tokens)
 
 
-def _summarize_of(graph: Any) -> tuple[Summarize, Budget]:
-    """The graph's node that summarizes, and the budget of the prompts that it makes."""
+def _summarize_of(graph: Any) -> Summarize:
+    """The graph's node that summarizes, with the budget of the prompts that the graph makes."""
     for node in (getattr(each, "bound", None) for each in getattr(graph, "nodes", {}).values()):
         if isinstance(node, Summarize):
-            return node, node.budget
+            return node
         # Middleware is no node, but its tools are in one.
         for pipeline in filter(None, map(pipeline_of, getattr(node, "tools_by_name", {}).values())):
             for editor in pipeline.nodes:
                 if isinstance(editor, Summarize):
-                    return editor, pipeline.budget
+                    editor = copy(editor)
+                    # Before this process's first call, the middleware does not know its model.
+                    editor.budget = pipeline.budget.with_model(
+                        None if pipeline.budget.model_varies else pipeline.budget.model
+                    )
+                    return editor
     raise ValueError(
         "compact needs a compiled graph with a Summarize node or ContextMiddleware of its own, "
         "and not only in a subgraph. In there, give the model compact_tool()."

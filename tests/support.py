@@ -128,11 +128,26 @@ def events(graph, messages, config=THREAD):
     return [event["lg_context"] for event in stream]
 
 
+def _as_standard(message):
+    """A message whose calls or results are blocks in Claude's form, as LangChain's own messages."""
+    blocks = [b for b in message.content if isinstance(b, dict)]
+    if results := [b for b in blocks if b.get("type") == "tool_result"]:
+        return [ToolMessage("", tool_call_id=block["tool_use_id"]) for block in results]
+    uses = [
+        {"name": b["name"], "args": b["input"], "id": b["id"]}
+        for b in blocks
+        if b.get("type") == "tool_use"
+    ]
+    return [AIMessage("", tool_calls=uses) if uses and not message.tool_calls else message]
+
+
 def assert_valid(prompt):
-    body = list(itertools.dropwhile(lambda message: message.type == "system", prompt))
+    said = itertools.dropwhile(lambda message: message.type == "system", prompt)
+    body = [standard for message in said for standard in _as_standard(message)]
     assert [message.type for message in body[:1]] == ["human"], "the user speaks first"
-    assert body[-1].type != "ai", "a prompt cannot end on the model's turn"
-    waiting = set()
+    is_paused = body[-1].response_metadata.get("stop_reason") == "pause_turn"
+    assert body[-1].type != "ai" or is_paused, "a prompt cannot end on the model's turn"
+    waiting, used = set(), set()
     for before, message in itertools.pairwise([body[0], *body]):
         if message.type == "tool":
             assert message.tool_call_id in waiting, "a result follows its call"
@@ -143,6 +158,10 @@ def assert_valid(prompt):
         made = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
         waiting = {call["id"] for call in made}
         assert len(waiting - {"", None}) == len(made), "each call has an id of its own"
+        assert used.isdisjoint(waiting), "no id is used twice in a prompt"
+        used |= waiting
+        assert made or message.text.strip() or message.content_blocks, "no message is empty"
+        assert all(isinstance(c["args"], dict) for c in getattr(message, "tool_calls", ()))
     assert not waiting, "each call has a result"
 
 

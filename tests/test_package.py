@@ -88,7 +88,7 @@ def syntax(*, outside):
 
 
 def test_only_upstream_uses_a_name_that_is_not_its_own():
-    named_tuple = {"_replace", "_asdict"}
+    named_tuple = {"_replace", "_asdict", "_fields"}
     ours = {"_code", "_header", "_has_fields"}  # These are of our `Opaque`.
     found = set()
     for file, node in syntax(outside="upstream"):

@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table
 
 from lg_context.extras import require
+from lg_context.window.prices import Prices
 from lg_context.window.usage import Usage
 
+BASE = Prices()
 ROWS = 40  # The most rows in the printed table.
 
 
@@ -28,8 +30,8 @@ class Call:
         return cls(
             after.unmanaged_tokens - before.unmanaged_tokens,
             after.input_tokens - before.input_tokens,
-            round(1e6 * (after.unmanaged_cost() - before.unmanaged_cost()), 1),
-            round(1e6 * (after.cost() - before.cost()), 1),
+            round(1e6 * (after.unmanaged_cost(BASE) - before.unmanaged_cost(BASE)), 1),
+            round(1e6 * (after.cost(BASE) - before.cost(BASE)), 1),
             [node for node, freed in after.freed.items() if freed != before.freed.get(node)],
         )
 

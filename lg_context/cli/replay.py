@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 import click
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from rich.console import Console
 from rich.progress import track
 
@@ -50,7 +50,8 @@ def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accoun
 
 
 def _recorded(reply: BaseMessage, window: Window) -> Request:
-    return blocking(lambda: reply)
+    # What the provider reported was for the unmanaged prompt.
+    return blocking(lambda: AIMessage(reply.content, id=reply.id))
 
 
 @click.command()

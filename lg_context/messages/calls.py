@@ -1,7 +1,7 @@
 """Tool calls and their results in any provider's form, and which result answers which call."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -42,6 +42,26 @@ def _as_call(block: Block) -> dict[str, Any] | None:
     return {"name": name, "id": id_, "args": block.get("input") or block.get("arguments") or {}}
 
 
+def made_by_code(reply: BaseMessage) -> set[str]:
+    """The ids of the calls that Claude's running code made. Their results never reach the model."""
+    if isinstance(reply.content, str) or reply.type != "ai":
+        return set()
+    callers = (
+        (b, b.get("caller") or b.get("extras", {}).get("caller")) for b in native_blocks(reply)
+    )
+    return {
+        block["id"]
+        for block, caller in callers
+        if block.get("type") in CALL_BLOCKS and caller and caller.get("type") != "direct"
+    }
+
+
+def read_by_model(step: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """A reply and its results, without those that go to code."""
+    to_code = made_by_code(step[0])
+    return [m for m in step if field(m, "tool_call_id") not in to_code] if to_code else step
+
+
 def call_ids(message: Any) -> set[str]:
     """A call with no id counts as having an empty one, which is what its result has."""
     return {id_ for call in calls(message) if isinstance(id_ := call.get("id") or "", str)}
@@ -64,12 +84,28 @@ def with_call_ids(reply: BaseMessage, ids: list[str]) -> BaseMessage:
         kind: [{**call, "id": next(names)} for call in fields.get(kind, ())]
         for kind in ("tool_calls", "invalid_tool_calls")
     }
+    # A call that stood only in the content would otherwise be lost with its block.
+    unlisted = calls(reply)[len(update["tool_calls"]) + len(update["invalid_tool_calls"]) :]
+    update["tool_calls"] += [{**call, "id": next(names), "type": "tool_call"} for call in unlisted]
     update["additional_kwargs"] = {
         key: value for key, value in reply.additional_kwargs.items() if key != "tool_calls"
     }
     if isinstance(reply.content, list):
         update["content"] = [b for b in reply.content if native(b).get("type") not in CALL_BLOCKS]
     return reply.model_copy(update=update)
+
+
+def with_result_ids(result: BaseMessage, new: Mapping[str, str]) -> BaseMessage:
+    """The message with other ids for the calls that it answers, in either form of a result."""
+    if (own := field(result, "tool_call_id")) is not None:
+        return result.model_copy(update={"tool_call_id": new.get(own, own)})
+    content = [
+        {**native(block), "tool_use_id": new[id_]}
+        if (id_ := result_id(block) or "") in new
+        else block
+        for block in result.content
+    ]
+    return result.model_copy(update={"content": content})
 
 
 def result_id(block: Any) -> str | None:

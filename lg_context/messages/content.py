@@ -13,6 +13,8 @@ from lg_context.recent import Recent
 
 ATTACHMENTS = frozenset({"image", "file", "audio", "video", "text-plain"})
 """The types of LangChain's standard blocks that carry a file."""
+SEALED = "sealed"
+"""The type of our block for encrypted text, and the key under which any block has its length."""
 SPEAKER_NAMES = {"human": "User", "ai": "Assistant", "tool": "Tool", "system": "System"}
 
 _checksums = Recent[int, int](20_000)
@@ -31,7 +33,29 @@ def blocks(message: BaseMessage) -> Iterator[Block]:
         yield {"type": "image", "url": message.content}
         return
     for block in message.content_blocks:
-        yield from _standard(block) if block["type"] == "non_standard" else (block,)
+        if block["type"] == "server_tool_result":
+            yield from _opened(block)
+        else:
+            yield from _standard(block) if block["type"] == "non_standard" else (block,)
+
+
+def _opened(result: Block) -> Iterator[Block]:
+    """A server tool's result without base64, and then its files and sealed parts as blocks."""
+    found: list[Block] = []
+
+    def readable(value: Any) -> Any:
+        match value:
+            case {"source": {"type": "base64", "data": data, "media_type": mime}}:
+                found.append({"type": "file", "mime_type": mime, "base64": data})
+                return {**value, "source": None}
+            case dict():
+                sealed = [key for key in value if str(key).startswith("encrypted_")]
+                found.extend({"type": SEALED, SEALED: len(value[key] or "")} for key in sealed)
+                return {key: readable(part) for key, part in value.items() if key not in sealed}
+        return list(map(readable, value)) if isinstance(value, list) else value
+
+    yield readable(result)
+    yield from found
 
 
 def _standard(block: Block) -> Iterator[Block]:
@@ -42,6 +66,10 @@ def _standard(block: Block) -> Iterator[Block]:
             | {"type": "custom_tool_call_output" | "computer_call_output", "output": inner}
         ) if isinstance(inner, str | list | dict):
             yield from blocks(HumanMessage([inner] if isinstance(inner, dict) else inner))
+        case {"type": "redacted_thinking", "data": data}:
+            yield {"type": "reasoning", SEALED: len(data)}
+        case {"type": str(kind), "tool_use_id": _} as result if kind.endswith("_tool_result"):
+            yield from _opened(result)
         case {"type": "input_text", "text": text}:
             yield {"type": "text", "text": text}
         case {"type": "computer_screenshot"} as shot:
@@ -71,12 +99,6 @@ def has_attachment(message: BaseMessage) -> bool:
     return isinstance(message.content, list) and any(map(is_attachment, message.content))
 
 
-def attached_size(message: BaseMessage) -> int:
-    """About how many characters a message's attachments take in a request."""
-    blocks = [] if isinstance(message.content, str) else filter(is_attachment, message.content)
-    return sum(len(as_json(block)) for block in blocks)
-
-
 def as_json(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -90,7 +112,7 @@ def body(message: BaseMessage) -> str:
 
 def _block_text(block: Block) -> str:
     kind = block["type"]
-    if kind in ("reasoning", "tool_call", "invalid_tool_call"):
+    if kind in ("reasoning", "tool_call", "invalid_tool_call", SEALED):
         return ""
     if isinstance(text := block.get("text"), str):
         return text

@@ -1,17 +1,14 @@
-"""What all nodes share: one flow behind `invoke` and `ainvoke`, and one kind of event."""
+"""What all nodes share: one flow behind `invoke` and `ainvoke`."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
-from langgraph.config import get_stream_writer
 
 from lg_context.flow import Flow, arun, off_loop, run
-
-logger = logging.getLogger("lg_context")
 
 Update = dict[str, Any]
 
@@ -44,7 +41,26 @@ class Node(Runnable[Any, Any]):
 
 def as_mapping(state: Any) -> Mapping[str, Any]:
     """A state as a mapping, whether its schema is a TypedDict, a dataclass or a Pydantic model."""
-    return state if isinstance(state, Mapping) else vars(state)
+    return state if isinstance(state, Mapping) else _Fields(state)
+
+
+class _Fields(dict[str, Any]):
+    def __init__(self, state: Any) -> None:
+        super().__init__(vars(state))
+        self.state = state
+
+
+def as_given(state: Mapping[str, Any]) -> Any:
+    """The state as the graph gave it, for a function of the user's."""
+    return state.state if isinstance(state, _Fields) else state
+
+
+def with_value(state: Mapping[str, Any], key: str, value: Any) -> Mapping[str, Any]:
+    """A copy of the state with another value under one key."""
+    if not isinstance(state, _Fields):
+        return {**state, key: value}
+    vars(other := copy(state.state))[key] = value
+    return _Fields(other)
 
 
 def as_objects(messages: list[Any]) -> list[BaseMessage]:
@@ -56,13 +72,3 @@ def as_objects(messages: list[Any]) -> list[BaseMessage]:
 def thread_id_of(config: RunnableConfig) -> str | None:
     thread_id = config.get("configurable", {}).get("thread_id")
     return None if thread_id is None else str(thread_id)
-
-
-def report(node: str, action: str, *, level: int = logging.INFO, **figures: Any) -> None:
-    """Send an event to LangGraph's custom stream and to the log. It must hold no message text."""
-    logger.log(level, "%s: %s %s", node, action, figures)
-    try:
-        write = get_stream_writer()
-    except (RuntimeError, KeyError):  # Called outside a graph.
-        return
-    write({"lg_context": {"node": node, "action": action, **figures}})

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -15,10 +15,13 @@ from lg_context.cache.model_settings import describe
 from lg_context.cache.response_cache import Miss
 from lg_context.flow import Flow, blocking, call
 from lg_context.messages.kinds import is_request
-from lg_context.models import Model, load_model
-from lg_context.nodes.base import Node, Update, as_mapping, as_objects, report, thread_id_of
+from lg_context.models import Model, ModelFor, given_model, is_function, per_run
+from lg_context.nodes.base import Node, Update, as_mapping, as_objects, thread_id_of, with_value
+from lg_context.nodes.events import report
+from lg_context.nodes.per_run import asked, model_for
 from lg_context.recent import Recent
 from lg_context.upstream.config import checkpointer_of
+from lg_context.window.budget import SystemPrompt
 from lg_context.window.options import system_message
 
 _RUNNING_TURNS = 4096  # With more turns at once than this, the oldest's replies are not stored.
@@ -35,10 +38,10 @@ class CacheLookup(Node):
     def __init__(
         self,
         cache: ResponseCache,
-        model: Model,
+        model: Model | ModelFor,
         *,
         tools: Sequence[Any] = (),
-        system_prompt: str | SystemMessage | None = None,
+        system_prompt: SystemPrompt = None,
         messages_key: str = "messages",
     ) -> None:
         if not isinstance(cache, ResponseCache):
@@ -46,12 +49,18 @@ class CacheLookup(Node):
         self.cache = cache
         self.messages_key = messages_key
         self.misses: Recent[tuple[str | None, Key], Miss] = Recent(_RUNNING_TURNS)
-        self._model = load_model(model)
-        describe(self._model, {})  # A model that cannot be keyed is refused now.
-        if system := system_message(system_prompt):
-            system_prompt = replies.stable_content(system)
-        schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
-        self._fixed = digest(system_prompt, schemas)
+        self._model, self._system_prompt = (
+            given_model(model),
+            per_run("system_prompt", system_prompt),
+        )
+        if not is_function(self._model):
+            describe(self._model, {})  # A model that cannot be keyed is refused now.
+        self._schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
+        self._fixed = None if is_function(system_prompt) else self._with_tools(system_prompt)
+
+    def _with_tools(self, system_prompt: Any) -> bytes:
+        system = system_message(system_prompt)
+        return digest(replies.stable_content(system) if system else system_prompt, self._schemas)
 
     def hit(self, state: Any) -> bool:
         """Whether the cache answered: the conditional edge after this node."""
@@ -65,7 +74,7 @@ class CacheLookup(Node):
             report("cache_lookup", "skipped", reason="the last message is not a question")
             return {}
         try:
-            key = yield from self.key(user, messages, config)
+            key = yield from self.key(user, state, messages, config)
             found = yield from self.cache.lookup(key, messages[-1], config)
             if isinstance(found, Hit):
                 reply = replies.to_serve(found)
@@ -80,8 +89,19 @@ class CacheLookup(Node):
         _report("cache_lookup", "miss", **({"error": found.error} if found.error else {}))
         return {}
 
-    def key(self, user: bytes, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Key]:
-        setup = digest(self._fixed, describe(self._model, config))
+    def key(
+        self,
+        user: bytes,
+        state: Mapping[str, Any],
+        prompt: Sequence[BaseMessage],
+        config: RunnableConfig,
+    ) -> Flow[Key]:
+        """The key of a prompt, with the model and the system prompt that this state gets."""
+        model, fixed = self._model, self._fixed
+        if is_function(model):
+            model = yield from model_for(model, state, config)
+        fixed = fixed or self._with_tools((yield from asked(self._system_prompt, state, config)))
+        setup = digest(fixed, describe(model, config))
         request = blocking(self.cache.key, setup, user, prompt, thread_id_of(config))
         key: Key = (yield request) if len(prompt) > _LONG_THREAD else request.do()
         return key
@@ -97,14 +117,15 @@ class CacheStore(Node):
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         try:
-            figures = yield from self._store(as_objects(state[self.lookup.messages_key]), config)
+            figures = yield from self._store(state, config)
         except Exception as error:
             figures = {"error": type(error).__name__}
         _report("cache_store", "stored" if "entry" in figures else "skipped", **figures)
         return {}
 
-    def _store(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Flow[Update]:
+    def _store(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         lookup, thread_id = self.lookup, thread_id_of(config)
+        messages = as_objects(state[lookup.messages_key])
         end = len(messages)
         while end and not is_request(messages[end - 1]):
             end -= 1
@@ -112,7 +133,8 @@ class CacheStore(Node):
             return {"reason": "there is no question"}
         # The key is made again: if messages were removed or rewritten since the lookup, the old one
         # would tie the reply to a prompt that the model never saw.
-        key = yield from lookup.key(lookup.cache.user(config), messages[:end], config)
+        asking = with_value(state, lookup.messages_key, messages[:end])
+        key = yield from lookup.key(lookup.cache.user(config), asking, messages[:end], config)
         miss = lookup.misses.take((thread_id, key))
         if reason := replies.unfit(messages[end:]):
             return {"reason": reason}

@@ -9,7 +9,10 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow
-from lg_context.nodes.base import Node, Update, report
+from lg_context.nodes import subgraphs
+from lg_context.nodes.base import Node, Update
+from lg_context.nodes.events import report
+from lg_context.nodes.per_run import budget_for
 from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.window import persist
@@ -19,7 +22,7 @@ from lg_context.window.plan import Plan, read_plan
 from lg_context.window.positions import NOWHERE, Positions, positions_of
 from lg_context.window.prompt import Prompt
 from lg_context.window.providers.checksums import without_stale_thinking
-from lg_context.window.usage import added
+from lg_context.window.usage import with_work
 from lg_context.window.window import Window
 
 INDEXED_MESSAGES = 200_000
@@ -43,11 +46,14 @@ class WindowNode(Node):
         return self.budget.counter.may_block
 
     def read(
-        self, state: Mapping[str, Any], planned: bool = True, budget: Budget | None = None
-    ) -> Window:
+        self, state: Mapping[str, Any], config: RunnableConfig, *, planned: bool = True
+    ) -> Flow[Window]:
         messages = read_messages(state, self.messages_key)
-        plan = read_plan(state) if planned else persist.plan_of(messages)
-        return window_of(messages, plan, budget or self.budget)
+        budget = yield from budget_for(self.budget, state, config)
+        if not planned:
+            return window_of(messages, persist.plan_of(messages), budget)
+        plan = yield from subgraphs.resumed(read_plan(state), messages, config)
+        return window_of(messages, plan, budget)
 
 
 class Editor(WindowNode):
@@ -73,25 +79,28 @@ class Editor(WindowNode):
         return (yield from self.edit(window, config))
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
-        if self.persist and self.messages_key == "messages" and parents(config):
+        if self.persist and self.messages_key == "messages" and subgraphs.parents(config):
             raise ValueError(
                 "With persist=True in a subgraph, summaries would land in the parent's chat, "
                 "and removals would not reach it. Use the default mode on ContextState, or give "
                 "the subgraph a channel of its own and name it with messages_key."
             )
-        before = self.read(state, planned=not self.persist)
-        return self.update(before, (yield from self.step(before, config)))
+        before = yield from self.read(state, config, planned=not self.persist)
+        after = yield from self.step(before, config)
+        return (yield from self.update(state, before, after, config))
 
-    def update(self, before: Window, after: Window) -> Update:
+    def update(
+        self, state: Mapping[str, Any], before: Window, after: Window, config: RunnableConfig
+    ) -> Flow[Update]:
         """The state update that makes an edit last."""
         after = without_stale_thinking(after)
         if not self.persist:
-            return patch(before, after)
+            return (yield from patch(state, before, after, config))
         update = persist.rewrite(after, edited=after is not before)
         return {self.messages_key: update} if update else {}
 
 
-def reported(node: str, action: str, before: Window, after: Window, **figures: int) -> Window:
+def reported(node: str, action: str, before: Window, after: Window, **figures: Any) -> Window:
     """Send an event for an edit, and return `after` with the edit added to the thread's totals."""
     if after is before:
         return before
@@ -103,14 +112,25 @@ def reported(node: str, action: str, before: Window, after: Window, **figures: i
         "messages": len(after.prompt()),
         "tools": len(after.budget.offered(after.plan.get("tools"))),
     }
-    report(node, action, level=logging.INFO, **sizes, **figures)
-    totals = added(after.plan.get("usage", {}), freed={node: max(0, freed)}, **figures)
+    report(
+        node,
+        action,
+        level=logging.INFO,
+        **sizes,
+        **{k: v for k, v in figures.items() if k != "bills"},
+    )
+    totals = with_work(after.plan.get("usage", {}), freed={node: max(0, freed)}, **figures)
     return after.with_notes(usage=totals)
 
 
-def patch(before: Window, after: Window) -> Update:
-    after = after.without_stale_views()
-    changes = after.changes(before) if after is not before else None
+def patch(
+    state: Mapping[str, Any], before: Window, after: Window, config: RunnableConfig
+) -> Flow[Update]:
+    """The update that gives the state the plan of `after`. `before` is the window as read."""
+    stored, plan = read_plan(state), after.without_stale_views().plan
+    if plan is not before.plan:
+        yield from subgraphs.save(plan, config)
+    changes = {key: value for key, value in plan.items() if value != stored.get(key)}
     return {PLAN: {"patch": changes}} if changes else {}
 
 
@@ -136,9 +156,3 @@ def read_messages(state: Mapping[str, Any], key: str) -> Sequence[BaseMessage]:
         raise ValueError(f"The state has no {key!r} channel. Name yours with messages_key.")
     messages: Sequence[BaseMessage] = state[key]
     return messages
-
-
-def parents(config: RunnableConfig) -> list[str]:
-    """The namespaces of the graphs around the one that runs this node."""
-    namespace: str = config.get("configurable", {}).get("checkpoint_ns", "")
-    return namespace.split("|")[:-1]

@@ -5,38 +5,63 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 
-from lg_context.flow import Flow, Request, call
+from lg_context.flow import Flow, Request, call, run
 from lg_context.messages.calls import calls
 from lg_context.messages.fields import field
 from lg_context.messages.kinds import is_paused
-from lg_context.models import Model, layers, load_model, setting, with_tools
-from lg_context.nodes.base import Update, as_mapping, report
-from lg_context.nodes.editor import WindowNode, patch, prompt_of, reported, window_of
+from lg_context.models import Model, ModelFor, given_model
+from lg_context.nodes.base import Update, as_mapping
+from lg_context.nodes.client import Client, fitted
+from lg_context.nodes.editor import WindowNode, patch, prompt_of, read_messages, reported, window_of
+from lg_context.nodes.events import report
+from lg_context.nodes.per_run import budget_for
 from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.window import usage
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
+from lg_context.window.plan import read_plan
 from lg_context.window.providers import breakpoints, checksums
 from lg_context.window.providers.retries import another_try
-from lg_context.window.providers.server_history import check_stateless
 from lg_context.window.window import Window
 
 RETRIES, PAUSES = 3, 10
 """How often the model is asked again after a refusal or a malformed call, and after a pause."""
-BINDINGS = 256
-"""How many selections of tools stay bound to the model. Binding converts every schema again."""
+CLIENTS = 32
+"""How many of the models that runs choose stay bound to their tools."""
 
 Send = Callable[[Window], Request]
 """Makes the request that calls the model with a window."""
 
 
-def model_input(state: Any, *, messages_key: str = "messages") -> list[BaseMessage]:
-    """The messages to send to the model: the state's, with the plan applied."""
-    return prompt_of(as_mapping(state), messages_key).without_closing_filler()
+def model_input(
+    state: Any,
+    budget: Budget | None = None,
+    *,
+    system_prompt: str | SystemMessage | None = None,
+    messages_key: str = "messages",
+) -> list[BaseMessage]:
+    """The messages to send to the model: the state's, with the plan applied.
+
+    Args:
+        budget: With it, the list opens with its system prompt, and is trimmed if it does not fit.
+        system_prompt: Takes the place of the budget's, for one that your node has just made.
+    """
+    state = as_mapping(state)
+    if budget is None:
+        if system_prompt is not None:
+            raise TypeError(
+                "To count a system_prompt, give the budget too: model_input(state, budget)."
+            )
+        return prompt_of(state, messages_key).without_closing_filler()
+    if system_prompt is not None:
+        budget = budget.with_system_prompt(system_prompt)
+    budget = run(budget_for(budget, state, ensure_config()))
+    window = fit(window_of(read_messages(state, messages_key), read_plan(state), budget))
+    return [*filter(None, [budget.system_prompt]), *window.without_closing_filler()]
 
 
 class CallModel(WindowNode):
@@ -46,7 +71,10 @@ class CallModel(WindowNode):
     and records the call's figures.
 
     Args:
+        model: A chat model, or a function of the state and the runtime that chooses one.
         budget: By default, that of `model`'s profile.
+        name: The agent's name, which each reply gets, as other agents in the chat need.
+        settings: Further arguments for the model's `bind_tools`, such as `tool_choice`.
         cache_breakpoints: Mark what to cache, for providers that cache nothing unasked.
     """
 
@@ -54,42 +82,43 @@ class CallModel(WindowNode):
 
     def __init__(
         self,
-        model: Model,
+        model: Model | ModelFor,
         budget: Budget | None = None,
         *,
+        name: str | None = None,
+        settings: Mapping[str, Any] | None = None,
         cache_breakpoints: bool = True,
         messages_key: str = "messages",
     ) -> None:
-        self.model, self.cache_breakpoints = load_model(model), cache_breakpoints
+        self.model = given_model(model)
         super().__init__(Budget(model=self.model) if budget is None else budget, messages_key)
-        check_stateless(self.model)
-        bound = setting(self.model, "tools")
-        self._binds = bool(self.budget.tools) and not bound
-        if bound and not self.budget.tools:
-            self.budget = self.budget.carrying(self.budget.system_prompt, bound)
-        if self._binds and not hasattr(layers(self.model)[-1], "bind_tools"):
-            raise TypeError("The budget has tools, and this model has no bind_tools to take them.")
-        self._bound = Recent[tuple[str, ...], Runnable[Any, Any]](BINDINGS)
-        self._with_tools(None)
+        self.budget, self.cache_breakpoints = self.budget.with_model(self.model), cache_breakpoints
+        self.speaker, self.settings = name, settings or {}
+        self._clients = Recent[int, Client](CLIENTS)
+        if not self.budget.model_varies:
+            self._client(self.model)
 
-    def _with_tools(self, names: list[str] | None) -> Runnable[Any, Any]:
-        tools = self.budget.tools
-        key = tuple(self.budget.offered(names))
-        if not key or not (self._binds or names is not None):
-            return self.model
-        if (bound := self._bound.get(key)) is None:
-            bound = with_tools(self.model, [tools[name] for name in key])
-            self._bound.put(key, bound)
-        return bound
+    def _client(self, model: Any) -> Client:
+        if (client := self._clients.get(id(model))) is None:
+            self._clients.put(id(model), client := Client(model, self.budget))
+        return client
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         def send(window: Window) -> Request:
-            prompt = breakpoints.request(window, self.model, self.cache_breakpoints)
-            return call(self._with_tools(window.plan.get("tools")), "invoke", prompt, config)
+            model = client.offering(window.plan.get("tools"), self.settings)
+            prompt = breakpoints.request(window, model, self.cache_breakpoints)
+            return call(fitted(model, window, self.cache_breakpoints), "invoke", prompt, config)
 
-        before = self.read(state, planned=PLAN in state)
+        before = yield from self.read(state, config, planned=PLAN in state)
+        client = self._client(before.budget.model)
+        if client.own_tools is not None:
+            counted = client.own_tools.with_system_prompt(before.budget.system_prompt)
+            counted = counted.sized_for(client.model) if counted.model_varies else counted
+            before = window_of(before.messages, before.plan, counted)
         reply, unfinished, window = yield from call_model(before, send)
-        planned = patch(before, window) if PLAN in state else {}
+        for message in (*unfinished, reply):
+            message.name = self.speaker or message.name
+        planned = (yield from patch(state, before, window, config)) if PLAN in state else {}
         return {self.messages_key: [*unfinished, reply], **planned}
 
 
@@ -135,5 +164,5 @@ def call_once(window: Window, send: Send) -> Flow[tuple[Any, BaseMessage, Window
     if usage.seems_truncated(window, figures):
         sizes = {"sent": window.tokens, "read": figures["provider_input_tokens"]}
         report("model", "truncated", level=logging.WARNING, **sizes)
-    reply.response_metadata = {**reply.response_metadata, PLAN: figures}
+    reply.response_metadata = {**reply.response_metadata, PLAN: figures | usage.work_before(window)}
     return answer, reply, checksums.after_reply(window, reply).with_notes(usage=totals)

@@ -14,8 +14,9 @@ from lg_context.flow import Flow, arun, off_loop, run
 from lg_context.messages.calls import calls
 from lg_context.messages.content import content_hashes, plain, speaker
 from lg_context.messages.kinds import is_filler, is_request
-from lg_context.nodes.base import as_mapping, report
+from lg_context.nodes.base import as_mapping
 from lg_context.nodes.editor import Editor, prompt_of
+from lg_context.nodes.events import report
 from lg_context.nodes.read_result import Answer
 from lg_context.nodes.searching import (
     TIMEOUT,
@@ -136,10 +137,13 @@ def recall_tool(
     """Lets the model search what has left its prompt. Give it to `Budget` and your `ToolNode`."""
     whole_number("max_tokens", max_tokens, least=1)
     searcher = Searcher(RECALL_TOOL, embeddings, timeout)
+    # A tool is given the state's own messages, so any that middleware masks must not be embedded.
+    by_keywords = Searcher(RECALL_TOOL, None, timeout)
 
     def flow(query: str, state: Any, config: RunnableConfig) -> Flow[Answer]:
         prompt = prompt_of(as_mapping(state), messages_key)
-        hits = yield from _search(searcher, prompt, [query], config, asked=True)
+        chosen = by_keywords if prompt.plan.get("masked") else searcher
+        hits = yield from _search(chosen, prompt, [query], config, asked=True)
         if spans := hits.within(max_tokens, estimate):
             return f"Passages: {len(spans)}.", quoting(spans)
         return "Nothing that has left your context matches. Try other words.", None

@@ -11,7 +11,8 @@ from lg_context.flow import Flow
 from lg_context.messages.content import body
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler, is_request
-from lg_context.nodes.base import report, thread_id_of
+from lg_context.nodes.base import thread_id_of
+from lg_context.nodes.events import report
 from lg_context.search.index import Texts, index_for
 from lg_context.window.options import seconds
 from lg_context.window.prompt import Prompt

@@ -42,7 +42,7 @@ FOUND = 5  # A call of `find_tools` adds this many, since the best match is ofte
 class Catalogue(NamedTuple):
     """A budget's tools: those that are always on, and the others as texts to search."""
 
-    budget: Budget
+    tools: Mapping[str, Any]
     fixed: list[str]
     optional: dict[str, tuple[str, str]]
 
@@ -115,10 +115,10 @@ class SelectTools(Editor):
 
     def _selects(self, window: Window) -> bool:
         budget = window.budget
-        count, tokens = len(budget.tools), budget.tool_tokens()
+        count, tokens = len(budget.tools) - len(budget.deferred), budget.tool_tokens()
         if count > PROVIDERS_MOST or tokens > _spare(window):
             return count > 0
-        if len(budget.tools.keys() - self.always) <= self.max_tools:
+        if len(budget.tools.keys() - self.always - budget.deferred) <= self.max_tools:
             return False
         share = self.share
         if share is None:  # Leaving out a few tools saves less than a voided cache costs.
@@ -126,14 +126,19 @@ class SelectTools(Editor):
         return tokens > share * budget.limit
 
     def _catalogue(self, budget: Budget) -> Catalogue:
-        if (last := self._last) is None or last.budget is not budget:
+        if (
+            (last := self._last) is None
+            or last.tools is not budget.tools
+            or not budget.forced <= set(last.fixed)
+        ):
+            kept = self.always | budget.forced | budget.deferred
             optional = {
                 name: _described(name, schema.get("function", schema))
                 for name, schema in budget.schemas.items()
-                if name not in self.always and not _is_hosted(budget.tools[name])
+                if name not in kept and not _is_hosted(budget.tools[name])
             }
             fixed = [name for name in budget.tools if name not in optional]
-            self._last = last = Catalogue(budget, fixed, optional)
+            self._last = last = Catalogue(budget.tools, fixed, optional)
         return last
 
     def _latest_calls(self, window: Window) -> list[str]:

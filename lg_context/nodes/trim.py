@@ -8,6 +8,7 @@ from lg_context.flow import Flow
 from lg_context.nodes.editor import Editor, reported
 from lg_context.window.budget import Budget
 from lg_context.window.compaction import cuts
+from lg_context.window.compaction.attachments import within_limits
 from lg_context.window.compaction.fit import fit, relaxed
 from lg_context.window.options import Size, optional_number, parse_size
 from lg_context.window.steps import Step
@@ -47,7 +48,7 @@ class Trim(Editor):
         return cuts.beyond(window, ("messages", self.max_messages), math.inf)
 
     def due(self, window: Window) -> bool:
-        is_over = window.tokens > window.limit
+        is_over = window.tokens > window.limit or within_limits(window) is not window
         return is_over or bool(self._surplus(window)) or relaxed(window) is not window
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:

@@ -34,7 +34,8 @@ def tool_names(option: str, names: Any) -> list[str]:
 def system_message(given: Any) -> SystemMessage | None:
     if not isinstance(given, str | SystemMessage | None):
         raise TypeError(
-            f"system_prompt must be a string or a SystemMessage, not {type(given).__name__}."
+            "system_prompt must be a string, a SystemMessage, or a function of the state and the "
+            f"runtime that returns one, not {type(given).__name__}."
         )
     return (SystemMessage(given) if given else None) if isinstance(given, str) else given
 

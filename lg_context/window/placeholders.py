@@ -8,8 +8,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.messages.calls import CALL_BLOCKS, calls
-from lg_context.messages.content import as_json, attached_size, body, is_attachment, is_screenshot
+from lg_context.messages.attachments import attached_size, with_notes
+from lg_context.messages.calls import CALL_BLOCKS, calls, made_by_code
+from lg_context.messages.content import as_json, body, is_attachment, is_screenshot
 from lg_context.messages.fields import field, has_block, native
 from lg_context.window.own_tools import READ_TOOL
 from lg_context.window.plan import Clearing
@@ -20,7 +21,7 @@ SMALL_ARGUMENT = 200  # An argument of so few characters, such as a path, is nev
 REASON = 120  # So many characters of a failed result stay in its placeholder, to say what failed.
 UNDERSHOOT = 0.97  # Each try at fitting a text aims a little low, so that few tries are needed.
 TAIL = 0.4  # The end of a long text often holds its outcome, so it gets this share of the room.
-UNSENT = "[An attachment is left out, because the provider refused it or the size of the request.]"
+UNSENT = "[An attachment is left out, as the provider refused it or the request had no room.]"
 
 # Where providers' content blocks repeat a call's arguments: as data, or as JSON text.
 _ARGUMENTS = ("args", "arguments", "input", "partial_json")
@@ -55,13 +56,11 @@ def viewed(result: BaseMessage, text: str, *, with_attachments: bool) -> BaseMes
     return _with_text(result, text, list(filter(is_attachment, blocks)))
 
 
-def without_refused(message: BaseMessage, size: int | None) -> BaseMessage:
-    """The message with a note for each attachment, if they are the refused ones of this size."""
-    if not size or size != attached_size(message):
+def without_unsent(message: BaseMessage, unsent: list[int] | None) -> BaseMessage:
+    """The message with a note for each attachment that is left out, unless it was edited."""
+    if not unsent or unsent[1] != attached_size(message):
         return message
-    note = {"type": "text", "text": UNSENT}
-    content = [note if is_attachment(block) else block for block in message.content]
-    return message.model_copy(update={"content": content})
+    return with_notes(message, unsent[0], UNSENT)
 
 
 def shortened(message: BaseMessage, characters: int, readable: bool) -> BaseMessage:
@@ -111,6 +110,7 @@ def cleared(step: list[BaseMessage], rule: Clearing, readable: bool) -> list[Bas
         for message in step
         for call in calls(message)
         if call["name"] not in rule["exclude"]
+        and call["id"] not in made_by_code(message)
         and (rule["include"] is None or call["name"] in rule["include"])
     }
     out = []

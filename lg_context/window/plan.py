@@ -45,6 +45,10 @@ class Plan(TypedDict, total=False):
     version: int
     shared: bool
     """Whether a parent graph handed this plan over, and so will keep it."""
+    home: str
+    """The checkpoint namespace that keeps the plan of a subgraph whose parent does not."""
+    masked: bool
+    """Whether other middleware changes the messages, so that the state's may not be sent out."""
     cut: str | None
     """The last message that has left the prompt. All before it have too, except the `kept`."""
     kept: list[str]
@@ -69,8 +73,8 @@ class Plan(TypedDict, total=False):
     """The replies whose calls are shown with their large arguments cut short."""
     excluded: list[str]
     """The tools whose results are never cleared, and so are worth keeping through a summary."""
-    unsent: dict[str, int]
-    """The messages whose attachments were refused, with their size, by which an edit is noticed."""
+    unsent: dict[str, list[int]]
+    """How many of a message's first attachments are left out, and its size, to notice an edit."""
     cleared: list[Clearing]
     readable: bool
     """Whether the model has the tool that reads a result again."""
@@ -81,6 +85,14 @@ class Plan(TypedDict, total=False):
     """The last message at the time of the latest edit. Thinking up to it saw another prompt."""
     bound_thinking: bool
     """Whether the provider has refused thinking for that reason."""
+    unreasoned: str | None
+    """The last message at the time when the provider refused all of the reasoning so far."""
+    missing_tools: list[str]
+    """The tools that a provider's search once found, and that the agent no longer has."""
+    plain_ids: bool
+    """Whether the provider has refused the form of a call's id."""
+    plain_text: bool
+    """Whether a text had half of a UTF-16 pair in it, which no client can send."""
     seen: list[int]
     """The checksums that `providers/checksums.py` describes."""
     unmarked: bool

@@ -1,17 +1,20 @@
 """Rendering: from the messages and the plan to the prompt that the model is sent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_context.messages.content import checksum
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler, is_request
+from lg_context.messages.reasoning import without_reasoning
 from lg_context.provenance import Derived
 from lg_context.window import placeholders, quotes
 from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions, positions_of
-from lg_context.window.providers.server_tools import without_halves
+from lg_context.window.providers import mending
+from lg_context.window.providers.server_tools import without_halves, without_references
 from lg_context.window.providers.thinking import without_bound_thinking, without_loose_reasoning
 from lg_context.window.steps import Step, added, joined, split
 
@@ -53,7 +56,11 @@ class Prompt:
         """The blocks of the user's earlier words, as spans."""
         self.views: dict[str | None, Derived] = {}
         """The views that are shown, by their results' ids. `_edited` fills this in."""
-        self.steps = joined(self._arranged(self._edited(without_halves(self._staying()))))
+        edited = self._edited(without_halves(self._staying()))
+        history = list(mending.with_good_ids(edited, plain=plan.get("plain_ids", False)))
+        self.steps = joined(self._arranged(history))
+        if plan.get("plain_text"):
+            self.steps = [replace(s, shown=mending.encodable(s.shown)) for s in self.steps]
         self.history = [step for step in self.steps if step.kind == "history"]
         """The steps that are made from the conversation's own messages."""
 
@@ -63,6 +70,10 @@ class Prompt:
 
     def lookup(self, message_id: str) -> BaseMessage | None:
         return self.messages[at] if (at := self.index(message_id)) >= 0 else None
+
+    def as_stored(self, message_id: str) -> BaseMessage:
+        """A message that the thread has, with whatever it quotes."""
+        return quotes.expanded(self.messages[self.index(message_id)], self.lookup)
 
     def prompt(self) -> list[BaseMessage]:
         return [message for step in self.steps for message in step.shown]
@@ -118,7 +129,7 @@ class Prompt:
         rules = [(self.index(rule["through"]), rule) for rule in plan.get("cleared", ())]
         last_edit, refused = self.index(plan.get("edited")), plan.get("bound_thinking", False)
         views = {view["sources"][0]: view for view in plan.get("views", ()) if view["sources"]}
-        unsent = plan.get("unsent", {})
+        unsent, unreasoned = plan.get("unsent", {}), self.index(plan.get("unreasoned"))
         folded_calls, results = plan.get("folded_calls", ()), dict[str | None, BaseMessage]()
 
         def in_view(result: BaseMessage) -> BaseMessage:
@@ -143,8 +154,14 @@ class Prompt:
                     shown = [placeholders.with_short_arguments(shown[0]), *shown[1:]]
             elif shown[0].type == "ai":
                 shown = [without_loose_reasoning(shown[0])]
+            if shown[0].type == "human":
+                shown = [mending.without_blanks(shown[0]), *shown[1:]]
+            if missing := plan.get("missing_tools"):
+                shown = without_references(shown, missing)
+            if step.start <= unreasoned:
+                shown = list(map(without_reasoning, shown))
             if unsent:
-                shown = [placeholders.without_refused(m, unsent.get(m.id or "")) for m in shown]
+                shown = [placeholders.without_unsent(m, unsent.get(m.id or "")) for m in shown]
             if lengths:
                 shown = [
                     placeholders.shortened(m, lengths[m.id], readable) if m.id in lengths else m

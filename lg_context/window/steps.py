@@ -146,6 +146,7 @@ def joined(steps: list[Step]) -> list[Step]:
         out.append(step)
         if last or first != "system":
             last = first if len(step.shown) == 1 else role(step.shown[-1])
+            last = "tool" if len(step.shown) > 1 and answered_ids(step.shown[-1]) else last
         end = step.end
     # There may be no message at all, if the only question was erased.
     if not last or (last == "ai" and not is_paused(out[-1].shown[-1])):

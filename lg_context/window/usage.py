@@ -2,57 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.models import cache_policy, name_of
+from lg_context.provenance import PLAN
+from lg_context.window.bills import Bills, bill_of, dollars, is_summarizers, priced, tokens_of
 from lg_context.window.own_tools import OWN_TOOLS
 from lg_context.window.plan import read_plan
+from lg_context.window.prices import Cost, Prices, Tokens
 from lg_context.window.steps import split
 from lg_context.window.window import Window
 
 LEAST_CACHED = 1024
-"""Providers cache no shorter prefix."""
-OUTPUT = 5
-"""If it is not given, output is taken to cost so many times input, as with most providers."""
+"""Providers cache no shorter prefix, unless the model's profile gives another size."""
 READ_AT_LEAST = 0.55
 """A provider that reads the whole prompt counts at least this share of what we do."""
 TOO_OFTEN, LONG_THREAD = 3, 50
 """Advice is given if summaries come more often than every third call, or never in fifty."""
-
-
-class Fees(NamedTuple):
-    """What a token costs, in reads of a cached token. `rewrite` is on top of reading it."""
-
-    rewrite: float
-    summarizer_input: float
-    summarizer_output: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prices:
-    """The price of a million tokens. Other input prices follow from `input` unless given."""
-
-    input: float = 1.0
-    output: float = 0.0
-    cached_input: float | None = None
-    """By default a tenth of `input`."""
-    cache_write: float | None = None
-    """The price of input that is not cached yet. By default a quarter more than `input`."""
-    summarizer_input: float | None = None
-    """By default a fifth of `input`."""
-    summarizer_output: float = 0.0
-
-    def fees(self, *, has_model: bool, is_agents: bool) -> Fees:
-        """For a summarizer, which may be the agent's own model and so read from its cache."""
-        read = _price(self.cached_input, 0.1 * self.input) or 1e-9
-        rewrite = _price(self.cache_write, 1.25 * self.input) / read - 1
-        own = _price(self.summarizer_input, 0.2 * self.input)
-        if is_agents:
-            return Fees(rewrite, 1, (self.output or OUTPUT * self.input) / read)
-        output = self.summarizer_output or OUTPUT * own
-        return Fees(rewrite, own / read, output / read) if has_model else Fees(rewrite, 0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,28 +48,62 @@ class Usage:
     summarizer_cached_tokens: int = 0
     """Further input of the summarizer, which it read from the provider's cache."""
     summarizer_output_tokens: int = 0
+    bills: Bills = field(default_factory=dict, repr=False)
+    """What providers reported, by model."""
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Usage":
-        """From a graph's state, such as `graph.get_state(config).values`."""
-        totals = read_plan(state).get("usage", {})
+        """From a graph's state or result. If that has no plan, its replies' figures are summed."""
+        if PLAN in state or "messages" not in state:
+            totals = read_plan(state).get("usage", {})
+        else:
+            totals = reduce(_with_reply, state["messages"], {})
         return cls(**{item.name: totals[item.name] for item in fields(cls) if item.name in totals})
 
-    def cost(self, prices: Prices = Prices()) -> float:
-        summarizer = (
-            self.summarizer_input_tokens * _price(prices.summarizer_input, 0.2 * prices.input)
-            + self.summarizer_cached_tokens * _price(prices.cached_input, 0.1 * prices.input)
-            + self.summarizer_output_tokens * prices.summarizer_output
-        )
-        return self._cost(self.input_tokens, self.cacheable_tokens, prices) + summarizer / 1e6
+    def cost(self, prices: Prices | None = None) -> Cost:
+        """The bill in dollars, for what the providers reported, and else by our own count.
 
-    def unmanaged_cost(self, prices: Prices = Prices()) -> float:
-        return self._cost(self.unmanaged_tokens, self.unmanaged_cacheable_tokens, prices)
+        Without `prices`, they come from `genai-prices`. A model that it lacks gets `Prices()`.
+        """
+        costs = [dollars(name, figures, prices) for name, figures in self._entries().items()]
+        return Cost(sum(cost for cost, _ in costs), any(is_guess for _, is_guess in costs))
 
-    def _cost(self, tokens: int, cached: int, prices: Prices) -> float:
-        read = (tokens - cached) * _price(prices.cache_write, 1.25 * prices.input)
-        read += cached * _price(prices.cached_input, 0.1 * prices.input)
-        return (read + self.output_tokens * prices.output) / 1e6
+    def unmanaged_cost(self, prices: Prices | None = None) -> Cost:
+        """An estimate for the whole history, which providers count and cache as they did ours."""
+        total = 0.0
+        for name, figures in self._entries().items():
+            if is_summarizers(name) or not (counted := figures.get("counted")):
+                continue
+            was, cacheable = tokens_of(figures), figures.get("cacheable", 0)
+            scale = was.input / self.input_tokens
+            hits = min(1, was.cached * counted / (cacheable * was.input)) if cacheable else 1
+            tokens = scale * self.unmanaged_tokens
+            cached = scale * hits * self.unmanaged_cacheable_tokens
+            written = (tokens - cached) * was.written / max(1, was.input - was.cached)
+            would = Tokens(tokens, cached, written, was.output)
+            total += priced(name, would, int(figures["calls"]), prices)[0]
+        return Cost(total, is_estimate=True)
+
+    def _entries(self) -> Bills:
+        """The bills, and an estimate of the calls that have none, as in a thread of release 0.1."""
+        entries = dict(self.bills)
+        summarizers = self.summarizer_input_tokens + self.summarizer_cached_tokens
+        for role, calls, counted, cached, output in (
+            ("model", self.calls, self.input_tokens, self.cacheable_tokens, self.output_tokens),
+            (
+                *("summarizer", self.summarizer_calls, summarizers),
+                *(self.summarizer_cached_tokens, self.summarizer_output_tokens),
+            ),
+        ):
+            rest = {"calls": calls, "counted": counted, "cacheable": cached, "output": output}
+            for figures in (each for name, each in self.bills.items() if name.startswith(role)):
+                rest = {key: rest[key] - int(figures.get(key, 0)) for key in rest}
+            if rest["calls"] > 0:
+                tokens = _estimate(rest["counted"], rest["cacheable"], rest["output"])
+                entries[f"{role} 0 :"] = added(
+                    entries.get(f"{role} 0 :", {}), **rest | tokens._asdict(), estimated=1
+                )
+        return entries
 
     @property
     def advice(self) -> str | None:
@@ -121,10 +125,6 @@ class Usage:
         return None
 
 
-def _price(given: float | None, default: float) -> float:
-    return default if given is None else given
-
-
 def added(totals: Mapping[str, Any], **figures: Any) -> dict[str, Any]:
     out = dict(totals)
     for name, value in figures.items():
@@ -133,6 +133,35 @@ def added(totals: Mapping[str, Any], **figures: Any) -> dict[str, Any]:
         elif value:
             out[name] = out.get(name, 0) + value
     return out
+
+
+def with_work(totals: Mapping[str, Any], **figures: Any) -> dict[str, Any]:
+    """The totals with a node's work added. The next reply also carries that work's figures."""
+    return added(totals, **figures, since_reply=figures)
+
+
+def work_before(window: Window) -> dict[str, Any]:
+    work = window.plan.get("usage", {}).get("since_reply")
+    return {"work": work} if work else {}
+
+
+def _with_reply(totals: dict[str, Any], message: BaseMessage) -> dict[str, Any]:
+    figures = getattr(message, "response_metadata", {}).get(PLAN, {})
+    if "parts" not in figures:
+        return totals
+    known = {item.name: figures[item.name] for item in fields(Usage) if item.name in figures}
+    totals = added(totals, calls=1, bills=_bill(message, "", figures), **known)
+    return added(totals, **figures.get("work", {}))
+
+
+def _estimate(tokens: int, cacheable: int, output: int) -> Tokens:
+    """With no report, all that the provider has not cached is taken to be written to its cache."""
+    return Tokens(tokens, cacheable, tokens - cacheable, output)
+
+
+def _bill(reply: BaseMessage, model: str, figures: Mapping[str, Any]) -> Bills:
+    ours = _estimate(figures["input_tokens"], figures["cacheable_tokens"], figures["output_tokens"])
+    return bill_of(reply, "model", model, ours)
 
 
 def prefixes(window: Window) -> list[int]:
@@ -158,12 +187,13 @@ def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[st
     reported = reply.__dict__.get("usage_metadata") or {}
     figures = {
         "input_tokens": window.tokens,
-        "cacheable_tokens": _cached(cacheable),
+        "cacheable_tokens": _cached(window, cacheable),
         "parts": dict(window.parts),
         "unmanaged_tokens": always + history,
-        "unmanaged_cacheable_tokens": _cached(always + earlier) if earlier else 0,
+        "unmanaged_cacheable_tokens": _cached(window, always + earlier) if earlier else 0,
         "provider_input_tokens": reported.get("input_tokens") or 0,
-        "provider_cached_tokens": reported.get("input_token_details", {}).get("cache_read") or 0,
+        "provider_cached_tokens": (reported.get("input_token_details") or {}).get("cache_read")
+        or 0,
         "output_tokens": reported.get("output_tokens") or 0,
     }
     last = {
@@ -174,7 +204,13 @@ def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[st
         "history": history,
         "counts": [window.tokens, figures["provider_input_tokens"]],
     }
-    return figures, {**added(totals, calls=1, **figures), "last": last}
+    model = window.budget.model
+    bill = _bill(reply, model if isinstance(model, str) else name_of(model), figures)
+    return figures, {
+        **added(totals, calls=1, bills=bill, **figures),
+        "last": last,
+        "since_reply": {},
+    }
 
 
 def seems_truncated(window: Window, figures: Mapping[str, Any]) -> bool:
@@ -186,8 +222,15 @@ def seems_truncated(window: Window, figures: Mapping[str, Any]) -> bool:
     return bool(is_newly_short and 0 < 2 * (window.tokens - ours) < read <= theirs)
 
 
-def _cached(tokens: int) -> int:
-    return tokens if tokens >= LEAST_CACHED else 0
+def _cached(window: Window, tokens: int) -> int:
+    """How much of a repeated prefix of this size the model's provider can cache."""
+    ways = cache_policy(window.budget.model)
+    sizes = (
+        [LEAST_CACHED]
+        if ways is None
+        else [w.get("min_tokens", LEAST_CACHED) for w in ways.values()]
+    )
+    return tokens if any(tokens >= least for least in sizes) else 0
 
 
 def _history_tokens(window: Window, last: Mapping[str, Any]) -> tuple[int, int]:

@@ -94,7 +94,7 @@ class Window(Prompt):
         changes["views"] = [view for id_, view in self.views.items() if id_ in shown]
         changes["folded_calls"] = [i for i in self.plan.get("folded_calls", ()) if i in shown]
         if "unsent" in self.plan:
-            changes["unsent"] = {i: size for i, size in self.plan["unsent"].items() if i in shown}
+            changes["unsent"] = {i: left for i, left in self.plan["unsent"].items() if i in shown}
         changes["cleared"] = [
             rule for rule in self.plan.get("cleared", ()) if self.index(rule["through"]) >= first
         ]
@@ -115,9 +115,6 @@ class Window(Prompt):
     def tools(self) -> list[Any]:
         """The tools that the model is offered with this prompt."""
         return [self.budget.tools[name] for name in self.budget.offered(self.plan.get("tools"))]
-
-    def changes(self, before: "Window") -> dict[str, Any]:
-        return {key: value for key, value in self.plan.items() if value != before.plan.get(key)}
 
     def reached(self, trigger: list[list[Size]]) -> bool:
         """Whether the prompt, without recalled text, has all the sizes of one of these clauses."""

@@ -246,7 +246,9 @@ def nested(parent_state, checkpointer, persist=False):
     return outer.add_edge(START, "agent").compile(checkpointer=InMemorySaver()), summarizer
 
 
-@pytest.mark.parametrize("set_up", [(ContextState, None), (MessagesState, True)])
+@pytest.mark.parametrize(
+    "set_up", [(ContextState, None), (MessagesState, True), (MessagesState, None)]
+)
 def test_a_subgraph_keeps_its_summary_between_turns_and_out_of_the_chat(set_up):
     graph, summarizer = nested(*set_up)
     for _ in range(30):
@@ -256,11 +258,7 @@ def test_a_subgraph_keeps_its_summary_between_turns_and_out_of_the_chat(set_up):
     assert "THE NOTES" not in text_of(state["messages"])
 
 
-def test_a_subgraph_that_cannot_keep_its_summary_is_refused_with_the_fix():
-    graph, _ = nested(MessagesState, None)
-    send(graph, [*chat(3), user("On.")])
-    with pytest.raises(ValueError, match="checkpointer=True"):
-        send(graph, [*chat(20), user("Now?")])
+def test_a_subgraph_may_not_rewrite_its_parents_chat():
     with pytest.raises(ValueError, match="parent's chat"):
         send(nested(MessagesState, True, persist=True)[0], "Hi.")
 

@@ -1,15 +1,22 @@
 """Cache breakpoints, judged by what a simulated cache then reads."""
 
 import itertools
+import re
 
 import pytest
 from langchain.agents import create_agent
+from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+from langchain_aws import ChatBedrock
 from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_openai import AzureChatOpenAI, ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_context import Budget, CallModel, ContextMiddleware, build_agent
+from lg_context.window.providers import breakpoints
+from lg_context.window.window import Window
 from tests.providers.agents import SUMMARY, SYSTEM, agent, loop, search, turn
+from tests.providers.clients import AWS
 from tests.providers.servers.base import Say
 from tests.support import chat, pipeline, send, user, words
 
@@ -83,6 +90,31 @@ def test_marks_go_only_where_the_model_takes_them(connect, name, marks):
 
     assert provider.refusals == []
     assert ("cache" in provider.calls[-1].text) is marks
+
+
+def sent_with(model):
+    """The marks in the request that a client would make of our prompt."""
+    window = Window([*chat(3), user("On.")], {}, Budget(9000, system_prompt=SYSTEM))
+    prompt = breakpoints.request(window, model, cache_breakpoints=True)
+    sent = model._get_request_payload(prompt) if hasattr(model, "_get_request_payload") else prompt
+    return re.findall("cache_control|cachePoint|prompt_cache_breakpoint", repr(sent))
+
+
+def test_the_profile_says_whether_and_how_often_to_mark():
+    def claude(**cache):
+        return ChatAnthropic(model="claude-sonnet-5-5", api_key="test", profile=cache)
+
+    azure = {"azure_endpoint": "http://127.0.0.1", "api_version": "1", "api_key": "test"}
+    unheard_of = {"model": "acme-1", "api_key": "test", "profile": {"cache": {"explicit": True}}}
+    assert sent_with(claude(cache=False)) == sent_with(claude(cache={"implicit": True})) == []
+    assert sent_with(claude(cache={"explicit": {"max_breakpoints": 1}})) == ["cache_control"]
+    for model, mark in (
+        (AzureChatOpenAI(model="gpt-5.6", **azure), "prompt_cache_breakpoint"),
+        (ChatOpenAI(**unheard_of), "prompt_cache_breakpoint"),
+        (ChatOpenAI(model="anthropic/claude-sonnet-4.5", api_key="test"), "cache_control"),
+        (ChatBedrock(model="us.anthropic.claude-sonnet-4-5-20250929-v1:0", **AWS), "cache_control"),
+    ):
+        assert set(sent_with(model)) == {mark}
 
 
 def test_the_users_own_marks_count_towards_the_four(connect):

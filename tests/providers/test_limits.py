@@ -89,6 +89,16 @@ def test_usage_holds_the_providers_own_figures(connect, name):
         ("responses", {"extra_body": {"previous_response_id": "resp_1"}}, "previous_response_id"),
         ("responses", {"context_management": [{"type": "compaction"}]}, "context_management"),
         ("claude", {"context_management": {"edits": [{"type": "compact_20260112"}]}}, "Compaction"),
+        ("responses", {"truncation": "auto"}, "truncation"),
+        (
+            "bedrock",
+            {
+                "additional_model_request_fields": {
+                    "context_management": {"edits": [{"type": "compact_20260112"}]}
+                }
+            },
+            "Compaction",
+        ),
         ("gemini", {"model_kwargs": {"previous_interaction_id": "1"}}, "previous_interaction_id"),
     ],
 )

@@ -12,6 +12,8 @@ from typing import Annotated, TypedDict
 import aiosqlite
 import ormsgpack
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain.chat_models import init_chat_model
 from langchain_core.messages import HumanMessage
 from langgraph.channels import DeltaChannel
@@ -21,7 +23,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Overwrite, Send, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from lg_context import PurgingCheckpointer
 from lg_context.upstream import (
@@ -30,6 +32,7 @@ from lg_context.upstream import (
     channels,
     config,
     graphs,
+    middleware,
     models,
     private,
     serializer,
@@ -226,3 +229,28 @@ def test_what_models_say_of_themselves():
         {"model": "b"},
         "bind_tools",
     )
+
+
+def test_a_configurable_model_builds_a_client_for_each_set_of_settings():
+    model = init_chat_model("openai:gpt-4o", configurable_fields=["api_key"], api_key="none")
+    configs = [{"configurable": {"api_key": SecretStr(key)}} for key in "aab"]
+    first, again, other = (models.configured(model, each) for each in configs)
+    assert first is again
+    assert other.openai_api_key.get_secret_value() == "b"
+
+
+@pytest.mark.parametrize("later", [0, 1, 2])
+def test_the_call_of_the_model_can_be_wrapped_inside_later_middleware(later):
+    order = []
+
+    def noting(name, handler):
+        return lambda request: (order.append(name), handler(request))[1]
+
+    def first(request, handler):
+        assert middleware.has_middleware(handler) is bool(later)
+        return middleware.around_the_model(handler, lambda model: noting("ours", model))(request)
+
+    others = [lambda request, handler: noting("later", handler)(request)] * later
+    listed = [wrap_model_call(each, name=f"m{n}") for n, each in enumerate([first, *others])]
+    create_agent(scripted(), middleware=listed).invoke({"messages": "Hi."})
+    assert order == ["later"] * later + ["ours"]

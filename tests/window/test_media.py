@@ -107,8 +107,8 @@ def test_an_attachment_counts_the_same_in_every_form(kind, mime, data, billed):
     ("side", "detail", "billed"),
     [
         (16, None, 258),
-        (2048, None, 3000),
-        (2048, "high", 3000),
+        (2048, None, 4784),
+        (2048, "high", 4784),
         (2048, "low", 85),
         (2048, "original", 74 * 74),
     ],

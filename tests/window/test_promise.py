@@ -7,9 +7,11 @@ from langchain_core.messages import RemoveMessage, SystemMessage
 from langchain_core.messages.utils import count_tokens_approximately
 
 from lg_context import Budget, BudgetError, ClearToolResults, Summarize, Trim
+from lg_context.messages.kinds import is_request
 from tests.support import (
     THREAD,
     assert_valid,
+    new_id,
     pipeline,
     reply,
     scripted,
@@ -18,6 +20,9 @@ from tests.support import (
     user,
 )
 
+PHOTO = {"type": "image", "base64": "A" * 400, "mime_type": "image/png"}
+BROKEN = {"name": "search", "args": '{"q', "error": "Unterminated string"}
+
 
 def random_text(rng, most):
     size = int(most ** rng.random())
@@ -25,6 +30,48 @@ def random_text(rng, most):
         [["word ", "plan ", "the "], list("北京烤鸭很好吃。"), ["src/a_b.py:12 ", "x9F", "{}\n"]]
     )
     return "".join(rng.choices(alphabet, k=size))
+
+
+def with_ids(made, ids):
+    calls = [{**call, "id": id_} for call, id_ in zip(made[0].tool_calls, ids, strict=False)]
+    results = zip(made[1:], ids, strict=False)
+    return [
+        made[0].model_copy(update={"tool_calls": calls}),
+        *(result.model_copy(update={"tool_call_id": id_ or ""}) for result, id_ in results),
+    ]
+
+
+def native_calls(made, _):
+    """Claude's own form: the calls are only blocks, and their results are in a user's message."""
+    uses = [
+        {"type": "tool_use", "id": c["id"], "name": "search", "input": {}}
+        for c in made[0].tool_calls
+    ]
+    results = [
+        {"type": "tool_result", "tool_use_id": m.tool_call_id, "content": "ok"} for m in made[1:]
+    ]
+    return [reply(uses), user(results)]
+
+
+def server_call(made, rng):
+    id_ = f"srvtoolu_{made[0].id}"
+    use = {"type": "server_tool_use", "id": id_, "name": "web_search", "input": {}}
+    found = {"type": "web_search_tool_result", "tool_use_id": id_, "content": []}
+    paused = reply([use], response_metadata={"stop_reason": "pause_turn"})
+    return [paused, reply([found, {"type": "text", "text": "Found."}])][: rng.choice([1, 2])]
+
+
+ODD_FORMS = [
+    lambda made, rng: with_ids(made, rng.choices(["call_0", "call_1", "", None], k=6)),
+    lambda made, rng: with_ids(made, [f"call_{n}" for n in range(6)]),
+    lambda made, rng: [*made, made[-1].model_copy(update={"id": new_id(), "content": "late"})],
+    lambda made, rng: [*made, reply(rng.choice(["", " ", []]))],
+    lambda made, rng: [reply("", invalid_tool_calls=[{**BROKEN, "id": rng.choice([None, "bad"])}])],
+    lambda made, rng: [*made[:-1], made[-1].model_copy(update={"content": [PHOTO] * 3})],
+    lambda made, rng: [user(rng.choice(["", " ", [PHOTO]])), *made],
+    native_calls,
+    server_call,
+]
 
 
 def random_arrival(rng):
@@ -42,6 +89,8 @@ def random_arrival(rng):
         elif kind > 0.86:
             other = step(random_text(rng, 300))
             made = [made[0], other[0], *made[1:], other[1]]
+        elif kind > 0.6:
+            made = rng.choice(ODD_FORMS)(made, rng)
         out += made
     if out[-1].type != "tool" or rng.random() < 0.3:
         out.append(user(random_text(rng, 250)))
@@ -66,7 +115,7 @@ def test_random_histories_and_budgets_give_valid_prompts(seed):
     state = send(graph, [system, request])
     for _ in range(10):
         arrival = random_arrival(rng)
-        request = next((m for m in reversed(arrival) if m.type == "human"), request)
+        request = next((m for m in reversed(arrival) if is_request(m)), request)
         if rng.random() < 0.2 and (victim := rng.choice(state["messages"][1:])).id != request.id:
             arrival.append(RemoveMessage(id=victim.id))
         try:
@@ -79,4 +128,4 @@ def test_random_histories_and_budgets_give_valid_prompts(seed):
         assert_valid(prompt)
         assert (own or budget.count)(prompt) <= limit
         assert prompt[0] == system
-        assert request in prompt
+        assert request in prompt or not request.text.strip()

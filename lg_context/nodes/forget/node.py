@@ -14,7 +14,8 @@ from lg_context.messages.content import body
 from lg_context.messages.kinds import is_request
 from lg_context.messages.matching import check_text, is_long_enough
 from lg_context.models import Model, load_model
-from lg_context.nodes.base import Node, Update, as_objects, report
+from lg_context.nodes.base import Node, Update, as_objects
+from lg_context.nodes.events import report
 from lg_context.nodes.forget import update
 from lg_context.nodes.forget.orders import ordered
 from lg_context.nodes.forget.picking import Rule, apply_rule, ask_model

@@ -1,16 +1,9 @@
-"""Noticing that a summary's sources were edited, or that a subgraph would lose its summary."""
+"""Noticing that a summary's sources were edited."""
 
-from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig
-
-from lg_context.flow import Flow, call
 from lg_context.messages.content import content_hashes
-from lg_context.nodes.editor import parents
 from lg_context.provenance import erased
 from lg_context.recent import Recent
-from lg_context.upstream.config import checkpointer_of
 from lg_context.window.compaction import memory
-from lg_context.window.steps import Step
 from lg_context.window.window import Window
 
 _verified = Recent[str, int](10_000)
@@ -37,21 +30,3 @@ def without_edited(window: Window) -> Window:
     return window.edit(
         summary=erased(window.summary), ledger=window.ledger and erased(window.ledger)
     )
-
-
-def check_kept(window: Window, leaving: list[Step], config: RunnableConfig) -> Flow[None]:
-    """Refuse a subgraph that forgets its plan, as it would summarize the same turns every time."""
-    namespaces, settings = parents(config), config.get("configurable", {})
-    afresh = any(":" in namespace for namespace in namespaces) and not window.plan.get("shared")
-    earlier = {window.messages[step.start].id for step in leaving if step.start < window.request}
-    if not (afresh and earlier and (saver := checkpointer_of(config))):
-        return
-    parent = {"thread_id": settings["thread_id"], "checkpoint_ns": "|".join(namespaces[:-1])}
-    saved = yield call(saver, "get_tuple", {"configurable": parent})
-    theirs = saved.checkpoint["channel_values"].values() if saved else ()
-    lists = (value for value in theirs if isinstance(value, list))
-    if any(isinstance(m, BaseMessage) and m.id in earlier for value in lists for m in value):
-        raise ValueError(
-            "This subgraph forgets its summary after each turn. Compile it with "
-            "checkpointer=True, or build both it and its parent on ContextState."
-        )

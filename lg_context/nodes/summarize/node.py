@@ -1,16 +1,18 @@
 """Replacing old messages with the user's own words, a summary and a ledger of identifiers."""
 
 import logging
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import CALLERS_LOOP, Flow, waiting
-from lg_context.models import Model, is_same_model, load_model, setting
-from lg_context.nodes.base import report, thread_id_of
+from lg_context.models import Model, cache_policy, is_same_model, load_model, profile_of
+from lg_context.nodes.base import thread_id_of
 from lg_context.nodes.editor import Editor, reported
+from lg_context.nodes.events import report
 from lg_context.nodes.searching import unanswered
 from lg_context.nodes.summarize.background import Job, is_too_soon, jobs, next_attempt
-from lg_context.nodes.summarize.checks import check_kept, is_edited, without_edited
+from lg_context.nodes.summarize.checks import is_edited, without_edited
 from lg_context.nodes.summarize.draft import Draft, draft_of
 from lg_context.nodes.summarize.summarizer import SMALLEST_CHUNK, Summarizer
 from lg_context.nodes.summarize.tool import asked_for
@@ -27,8 +29,9 @@ from lg_context.window.options import (
     parse_trigger,
     seconds,
 )
+from lg_context.window.prices import Prices
 from lg_context.window.steps import Step, total
-from lg_context.window.usage import Prices, added
+from lg_context.window.usage import with_work
 from lg_context.window.window import Window
 
 OF_ITS_WINDOW = 0.75  # A chunk leaves a quarter of the summarizer's window for its reply.
@@ -116,8 +119,6 @@ class Summarize(Editor):
         leaving = self._leaving(window)
         if not leaving and not window.needs_rebuild:
             return window
-        if not self.persist:
-            yield from check_kept(window, leaving, config)
         # With no checkpointer, a new turn may lack the plan, and so could never use the summary.
         will_last = checkpointer_of(config) or "usage" in window.plan or not unanswered(window)
         can_wait = self.background and will_last and not (cuts.over(window) or window.needs_rebuild)
@@ -138,7 +139,9 @@ class Summarize(Editor):
     def _leaving(self, window: Window) -> list[Step]:
         if is_too_soon(window) and not cuts.over(window):
             return []
-        fees = self.prices.fees(has_model=self.model is not None, is_agents=self._is_agents(window))
+        never_caches = cache_policy(window.budget.model) == {}
+        prices = self.prices.uncached() if never_caches else self.prices
+        fees = prices.fees(has_model=self.model is not None, is_agents=self._is_agents(window))
         ahead = self.background and self.model is not None
         is_due = cuts.triggered(window, self.trigger, fees, ahead=ahead)
         return cuts.to_summarize(window, self.keep) if is_due else []
@@ -177,7 +180,7 @@ class Summarize(Editor):
     def _writer(self, window: Window, config: RunnableConfig, focus: str | None) -> Summarizer:
         assert self.model is not None
         count = window.budget.counter.remembered
-        own = (setting(self.model, "profile") or {}).get("max_input_tokens")
+        own = profile_of(self.model).get("max_input_tokens")
         fits = int(OF_ITS_WINDOW * own) if own else window.budget.limit
         chunk = self.chunk_tokens or max(SMALLEST_CHUNK, fits - count(self.prompt))
         tokens = summary.share(window, self._sizes.summary, is_log=False)
@@ -209,11 +212,11 @@ class Summarize(Editor):
             return self._applied(window, leaving, record, **figures)
         if self.persist:
             return window
-        usage = added(window.plan.get("usage", {}), **figures)
+        usage = with_work(window.plan.get("usage", {}), **figures)
         return window.with_notes(attempt=next_attempt(window), usage=usage)
 
     def _applied(
-        self, window: Window, leaving: list[Step], record: Derived | None, **figures: int
+        self, window: Window, leaving: list[Step], record: Derived | None, **figures: Any
     ) -> Window:
         after = memory.replaced(window, leaving, record, self._sizes)
         return reported(self.name, "summarized", window, after, summaries=1, **figures)

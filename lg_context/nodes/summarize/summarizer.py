@@ -1,9 +1,9 @@
 """Having a model write one summary: from the cached prompt, or from plain text in chunks."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -11,12 +11,15 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from lg_context.flow import Flow, Request, call, together, within
-from lg_context.models import unstreamed, with_tools
+from lg_context.models import name_of, unstreamed, with_tools
+from lg_context.window.bills import bill_of
 from lg_context.window.compaction import summary
 from lg_context.window.compaction.summary import Utterance
 from lg_context.window.placeholders import clip, fill
+from lg_context.window.prices import Tokens
 from lg_context.window.providers.errors import is_too_long
 from lg_context.window.tokens.counter import PER_MESSAGE
+from lg_context.window.usage import added
 
 SMALLEST_CHUNK, SMALLEST_SUMMARY = 200, 40  # In fewer tokens, nothing useful can be read or said.
 ASKED = 2 / 3  # Models overrun the length that they are given, so they are asked for less.
@@ -41,11 +44,12 @@ class Summarizer:
     """In the background of an async run, its event loop, for a model that has no sync form."""
     error: str | None = None
     """Why there is no summary. Once it is set, from any thread, no further call is made."""
-    costs: list[dict[str, int]] = field(default_factory=list)
+    costs: list[dict[str, Any]] = field(default_factory=list)
 
     @property
-    def figures(self) -> dict[str, int]:
-        return dict(sum(map(Counter, self.costs), Counter(summarizer_failures=bool(self.error))))
+    def figures(self) -> dict[str, Any]:
+        totals = added({}, summarizer_failures=int(bool(self.error)))
+        return reduce(lambda so_far, cost: added(so_far, **cost), self.costs, totals)
 
     def question(self, conversation: str) -> str:
         words = int(WORDS_A_TOKEN * max(SMALLEST_SUMMARY, ASKED * self.tokens))
@@ -123,7 +127,11 @@ class Summarizer:
                 "summarizer_cached_tokens": cached,
             }
         written = usage.get("output_tokens") or self.count(notes)
-        self.costs.append({"summarizer_calls": 1, "summarizer_output_tokens": written, **estimate})
+        cached = estimate.get("summarizer_cached_tokens", 0)
+        ours = Tokens(sum(estimate.values()), cached, 0, written)
+        bill = bill_of(reply, "summarizer", name_of(self.model), ours)
+        figures = {"summarizer_calls": 1, "summarizer_output_tokens": written, "bills": bill}
+        self.costs.append(figures | estimate)
         if fault := summary.fault_of(reply):
             raise UnusableError(fault)
         return notes

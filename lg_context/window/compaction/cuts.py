@@ -7,8 +7,8 @@ from statistics import median
 from lg_context.messages.fields import role
 from lg_context.window.compaction.keeping import sparing
 from lg_context.window.options import Size, in_tokens
+from lg_context.window.prices import Fees
 from lg_context.window.steps import Step, total
-from lg_context.window.usage import Fees
 from lg_context.window.window import Window
 
 REWRITE = 11.5  # Caching a token anew costs 1.25 and reading it 0.1, so (1.25 - 0.1) / 0.1 reads.

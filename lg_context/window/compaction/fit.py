@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.messages.calls import read_by_model
 from lg_context.messages.content import body
 from lg_context.window import quotes
 from lg_context.window.budget import BudgetError
-from lg_context.window.compaction import cuts, keeping, ledger, views, words
+from lg_context.window.compaction import attachments, cuts, keeping, ledger, views, words
 from lg_context.window.options import Size
 from lg_context.window.placeholders import UNDERSHOOT, clip
 from lg_context.window.plan import Plan
@@ -26,11 +27,13 @@ LEAST_SUMMARY = 120  # A summary of fewer characters says too little to be worth
 
 def fit(window: Window, keep: Size | None = None) -> Window:
     """The window within its limit, with anything that was squeezed back if there is room again."""
+    window = attachments.within_limits(window)
     if window.tokens <= window.limit:
         return relaxed(window)
     check_possible(window)
     stages: list[Callable[[Window], Window]] = [
         shorten_oversized,
+        attachments.without_old,
         lambda w: drop_history(w, keep),
         lambda w: _shorten_results(w, w.room // 2),
         _squeeze_summary,
@@ -101,7 +104,7 @@ def drop_history(window: Window, keep: Size | None) -> Window:
 
 
 def _results(steps: list[Step]) -> Iterator[BaseMessage]:
-    return (message for step in steps for message in step.shown[1:] if message.type == "tool")
+    return (m for step in steps for m in read_by_model(step.shown)[1:] if m.type == "tool")
 
 
 def shorten_oversized(window: Window) -> Window:

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_context.messages.calls import calls
+from lg_context.messages.calls import calls, read_by_model
 from lg_context.messages.content import body, checksum, is_attachment, is_screenshot
 from lg_context.messages.fields import field, native
 from lg_context.provenance import Derived, derive
@@ -40,7 +40,7 @@ def results(steps: Iterable[Step]) -> Iterator[Made]:
     for step in steps:
         if len(step.shown) > 1:
             made = {call["id"]: call for message in step.shown for call in calls(message)}
-            for result in step.shown:
+            for result in read_by_model(step.shown):
                 if result.type == "tool" and result.id and not is_screenshot(result):
                     yield made.get(field(result, "tool_call_id"), {"name": "", "args": {}}), result
 

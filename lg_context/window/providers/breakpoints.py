@@ -1,23 +1,21 @@
 """Marking what to cache, for providers that cache only the prefixes that a request marks."""
 
-import re
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
+from lg_context.messages.calls import made_by_code
 from lg_context.messages.content import is_screenshot
-from lg_context.messages.fields import native, role
+from lg_context.messages.fields import field, native, role
 from lg_context.messages.kinds import is_request
-from lg_context.models import layers, name_of, parameter, with_fallbacks
+from lg_context.models import cache_policy, layers, name_of, parameter, setting
 from lg_context.upstream.models import client_name
 from lg_context.window.window import Window
 
 Mark = Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"]
-MOST_BREAKPOINTS = 4  # Each of these providers refuses a request with more.
-_BEDROCK_CACHES = re.compile(r"claude-(?:3-7|3-5-haiku|[a-z]+-[4-9])|amazon\.nova")
-_OPENAI_TAKES_MARKS = re.compile(r"gpt-(?:5\.(?:[6-9]|\d\d)|[6-9])")
+MOST_BREAKPOINTS = 4  # Providers refuse a request with more, unless a profile says otherwise.
 
 
 def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMessage]:
@@ -26,22 +24,25 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
     prompt: list[BaseMessage] = [*system, *window.prompt()]
     if not cache_breakpoints or window.plan.get("unmarked"):
         return prompt
-    mark, *others = map(_mark_for, with_fallbacks(model))
-    # A fallback gets the same prompt, and would refuse another provider's mark.
-    if mark is None or any(other != mark for other in others):
+    if (mark := _mark_for(model)) is None:
         return prompt
+    rules = (cache_policy(model) or {}).get("explicit", {})
     # Bedrock's client joins unmarked neighbouring strings, so a mark would change the prefix.
     if mark == "cachePoint":
         prompt = [_in_blocks(m) if role(m) in ("human", "system") else m for m in prompt]
     # Ours go after the user's own marks: one with a long lifetime may not follow one with a short.
     theirs = [at for at, m in enumerate(prompt) for block in _as_list(m) if _holds(block, mark)]
     tools = window.budget.tools.values()
-    free = MOST_BREAKPOINTS - len(theirs) - sum(_holds(tool, mark) for tool in tools)
+    free = rules.get("max_breakpoints", MOST_BREAKPOINTS) - len(theirs)
+    free -= sum(_holds(tool, mark) for tool in tools)
     ends = _breakpoints(window, len(system))
     if mark == "prompt_cache_breakpoint":  # OpenAI marks the end itself, with one of the four.
         ends, free = ends[1:], free - 1
-    nova = "amazon.nova" in name_of(model)
-    places = (_markable(prompt, range(end - 1, max(theirs, default=-1), -1), nova) for end in ends)
+    # Nova takes no mark on a result or an image, and OpenAI's client strips Claude's from results.
+    is_relayed = mark == "cache_control" and "openai" in client_name(layers(model)[-1])
+    only_said = is_relayed or "amazon.nova" in name_of(model)
+    after = max(theirs, default=-1)
+    places = (_markable(prompt, range(end - 1, after, -1), only_said) for end in ends)
     for at in [at for at in dict.fromkeys(places) if at is not None][: max(0, free)]:
         prompt[at] = _marked(prompt[at], mark)
     return prompt
@@ -49,17 +50,19 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
 
 def _mark_for(model: Any) -> Mark | None:
     """The mark that the provider reads, or None if it needs none or the user sets their own."""
-    client = client_name(layers(model)[-1])
+    client, policy = client_name(layers(model)[-1]), cache_policy(model)
     if parameter(model, "cache_control"):
         return None
-    if "anthropic" in client:
-        return "cache_control"
-    if client == "amazon_bedrock_converse_chat" and _BEDROCK_CACHES.search(name_of(model)):
+    # With no profile, as behind a gateway, only the name can tell. A refused mark is dropped.
+    is_claude = "anthropic" in client or "claude" in name_of(model).lower()
+    if not (is_claude if policy is None else "explicit" in policy):
+        return None
+    if client == "amazon_bedrock_converse_chat" or setting(model, "beta_use_converse_api"):
         return "cachePoint"
-    if client == "openai-chat" and _OPENAI_TAKES_MARKS.match(name_of(model)):
-        explicit = (parameter(model, "prompt_cache_options") or {}).get("mode") == "explicit"
-        return None if explicit else "prompt_cache_breakpoint"
-    return None
+    if is_claude:
+        return "cache_control"
+    is_manual = (parameter(model, "prompt_cache_options") or {}).get("mode") == "explicit"
+    return "prompt_cache_breakpoint" if "openai" in client and not is_manual else None
 
 
 def _breakpoints(window: Window, offset: int) -> list[int]:
@@ -94,14 +97,16 @@ def _holds(item: Any, mark: Mark) -> bool:
     return mark in (getattr(item, "extras", None) or ())
 
 
-def _markable(prompt: list[BaseMessage], places: range, nova: bool) -> int | None:
-    """The first of these places that can take a mark. Replies cannot, nor tool results on Nova."""
+def _markable(prompt: list[BaseMessage], places: range, only_said: bool) -> int | None:
+    """The first of these places that can take a mark. Replies cannot, nor results sent to code."""
+    to_code: set[str] = set().union(*map(made_by_code, prompt))
     for at in places:
-        if role(prompt[at]) != "ai" and not (nova and role(prompt[at]) == "tool"):
+        if role(prompt[at]) != "ai" and not (only_said and role(prompt[at]) == "tool"):
             last = native((_as_list(prompt[at]) or [""])[-1])
             text = last.get("type") == "text" and last["text"].strip()
-            image = last.get("type") in ("image", "image_url") and not nova
-            if (text or image) and not is_screenshot(prompt[at]):
+            image = last.get("type") in ("image", "image_url") and not only_said
+            is_read = field(prompt[at], "tool_call_id") not in to_code
+            if (text or image) and is_read and not is_screenshot(prompt[at]):
                 return at
     return None
 

@@ -6,14 +6,18 @@ from http import HTTPStatus
 from langchain_core.exceptions import ContextOverflowError
 
 _WHAT = (
-    r"\b(?:context|prompt|input|conversation|payload|sequence|messages|token count)(?:\b|_length)"
+    r"\b(?:context|prompt|inputs?|conversation|payload|sequence|messages|token count|max length)"
+    r"(?:\b|_length)"
 )
 _TOO_LONG = re.compile(
-    rf"{_WHAT}[^{{}}]{{0,60}}(?:too[ _](?:long|large|big)|exceed|overflow)"
-    r"|exceed[^{}]{0,40}(?:context|max_model_len|token limit|(?:number of|input) tokens)"
+    rf"{_WHAT}[^{{}}]{{0,60}}(?:too[ _](?:long|large|big)|exceed|overflow|only supports up to"
+    r"|must have less than|context size is)"
+    r"|(?:exceed|(?:greater|more|longer) than)[^{}]{0,40}"
+    r"(?:context|max_model_len|token limit|(?:number of|input|max) tokens)"
     r"|maximum (?:context|prompt|model|allowed input) length|longer than the (?:model|max)"
     r"|too many (?:input |total text )?(?:tokens|bytes)|reduce the length of the messages"
-    r"|range of input length|must be <= \d+\. Given",
+    r"|range of input length|must be <= \d+\. Given|max_tokens must be at least 1, got -"
+    r"|(?:上下文|输入|prompt ?)(?:过长|超长|超出)",
     re.I,
 )
 # These pass with time, whatever the size of the prompt.
@@ -22,15 +26,31 @@ _PASSING = re.compile(
 )
 # A request that is larger than a whole minute's allowance would be refused at any time.
 _NEVER_FITS = re.compile(r"request(?: entity)?[ _]too[ _]large", re.I)
+_TOO_MANY_BYTES = re.compile(r"max bytes|(?:payload|total message) size \d* ?exceeds", re.I)
 _MEDIA = r"\b(?:image|pdf|document|media|audio|video)s?\b"
-_TOO_MUCH_MEDIA = re.compile(rf"(?:too many|too much|at most \d+|maximum of \d+) {_MEDIA}", re.I)
+_TOO_MUCH_MEDIA = re.compile(
+    rf"(?:too many|too much|(?:at most|maximum of|more than) \d+|number of|duplicate) {_MEDIA}"
+    rf"|\d+ {_MEDIA},? exceed|many-image",
+    re.I,
+)
 _BAD_MEDIA = re.compile(
-    rf"{_MEDIA}.{{0,60}}(?:exceed|too (?:large|big)|invalid|not valid|not supported|does not match"
-    rf"|password)|(?:invalid|support|process|download|decode)\w* (?:\w+ ){{0,3}}{_MEDIA}"
+    rf"{_MEDIA}.{{0,60}}(?:exceed|too (?:large|big)|invalid(?!_request)|not valid|not supported"
+    r"|does not match|password|only allowed)"
+    rf"|(?:invalid|support|process|download|decode)\w* (?:\w+ ){{0,3}}{_MEDIA}"
     r"|invalid_image|download the file|fetch content from|\bfile\b.{0,60}corrupted",
     re.I,
 )
 _STALE_THINKING = re.compile(r"bound to a different conversation|signature.{0,10}thinking", re.I)
+_BAD_REASONING = re.compile(
+    r"thinking\.signature|encrypted.content|(?:corrupted|invalid) thought.signature"
+    r"|\brs_\w+'? not found",
+    re.I,
+)
+_BAD_CALL_ID = re.compile(
+    r"tool_?(?:use|calls?)\S{0,8}[ ._]?ids?\b.{0,80}"
+    r"(?:too long|pattern|constraint|unique|must be|invalid)|call_id'?: string too long",
+    re.I,
+)
 _BAD_BREAKPOINT = re.compile(r"cache_control|cache ?point|cache_breakpoint|prompt caching", re.I)
 # With these statuses, nothing in the prompt is at fault.
 _NOT_THE_PROMPT = (401, 403, 408, 429, 502, 503, 504, 529)
@@ -55,11 +75,13 @@ def _says(pattern: re.Pattern[str], error: Exception) -> bool:
 def is_too_heavy(error: Exception) -> bool:
     """Whether the request as a whole is too large, which may be by its bytes."""
     is_413 = _status(error) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-    return is_413 or bool(_NEVER_FITS.search(str(error)[:READ]))
+    return is_413 or bool(_NEVER_FITS.search(str(error)[:READ])) or _says(_TOO_MANY_BYTES, error)
 
 
 def is_too_long(error: Exception) -> bool:
-    return isinstance(error, ContextOverflowError) or is_too_heavy(error) or _says(_TOO_LONG, error)
+    if isinstance(error, ContextOverflowError) or is_too_heavy(error):
+        return True
+    return _says(_TOO_LONG, error) and not is_bad_call_id(error)
 
 
 def has_too_much_media(error: Exception) -> bool:
@@ -75,6 +97,19 @@ def is_bad_media(error: Exception) -> bool:
 
 def is_stale_thinking(error: Exception) -> bool:
     return bool(_STALE_THINKING.search(str(error)))
+
+
+def is_bad_reasoning(error: Exception) -> bool:
+    """Whether reasoning is another provider's, or can no longer be decrypted or found."""
+    return is_stale_thinking(error) or bool(_BAD_REASONING.search(str(error)[:READ]))
+
+
+def is_bad_call_id(error: Exception) -> bool:
+    return _says(_BAD_CALL_ID, error)
+
+
+def refers_to_missing_tool(error: Exception) -> bool:
+    return bool(re.search(r"Tool reference .{1,200} not found", str(error)[:READ]))
 
 
 def is_bad_breakpoint(error: Exception) -> bool:

@@ -1,8 +1,11 @@
 """Another prompt to try when a provider has refused one."""
 
-from lg_context.messages.content import attached_size, has_attachment, is_screenshot
+from collections.abc import Iterator
+
+from lg_context.window.compaction import attachments
 from lg_context.window.compaction.fit import fit
 from lg_context.window.providers import errors
+from lg_context.window.providers.server_tools import referred_tools
 from lg_context.window.window import Window
 
 RETRY_SHARE = 0.7  # Each retry may take this share of the refused prompt's tokens.
@@ -12,34 +15,48 @@ HEAVY = 200_000  # Attachments of fewer characters are not what makes a request 
 
 def another_try(window: Window, error: Exception) -> Window | None:
     """A window that the provider may accept after this error, if there is one."""
-    if (unsent := _unsent_after(window, error)) != window.plan.get("unsent", {}):
-        other = window.edit(unsent=unsent)
-    elif errors.is_too_long(error):
-        lower = max(LEAST_WINDOW, int(RETRY_SHARE * window.tokens))
-        other = fit(window.edit(refused=[window.budget.limit, lower, len(window.messages)]))
-    elif errors.is_stale_thinking(error):
-        other = window.edit(bound_thinking=True)
-    elif errors.is_bad_breakpoint(error) and not window.plan.get("unmarked"):
+    if errors.is_bad_breakpoint(error) and not window.plan.get("unmarked"):
         return window.edit_unseen(unmarked=True)
-    else:
-        return None
-    return other if other.prompt() != window.prompt() else None
+    return next(
+        (other for other in _tries(window, error) if other.prompt() != window.prompt()), None
+    )
 
 
-def _unsent_after(window: Window, error: Exception) -> dict[str, int]:
-    """The plan's `unsent`, with the messages whose attachments most likely caused the error."""
-    unsent, shown = window.plan.get("unsent", {}), [m for s in window.history for m in s.shown]
-    attached = [m for m in shown if m.type != "ai" and has_attachment(m) and not is_screenshot(m)]
-    is_heavy = errors.is_too_heavy(error) and sum(map(attached_size, attached)) > HEAVY
+def _tries(window: Window, error: Exception) -> Iterator[Window]:
+    """The remedies that fit the error, the mildest first. Some may change nothing."""
+    yield _lighter(window, error)
+    if errors.is_too_long(error):
+        lower = max(LEAST_WINDOW, int(RETRY_SHARE * window.tokens))
+        yield fit(window.edit(refused=[window.budget.limit, lower, len(window.messages)]))
+    if errors.is_stale_thinking(error):
+        yield window.edit(bound_thinking=True)
+    if errors.is_bad_reasoning(error) and window.messages:
+        yield window.edit(unreasoned=window.messages[-1].id)
+    if errors.is_bad_call_id(error):
+        yield window.edit(plain_ids=True)
+    if errors.refers_to_missing_tool(error):
+        missing = referred_tools(window.prompt()) - window.budget.tools.keys()
+        yield window.edit(missing_tools=sorted(missing.union(window.plan.get("missing_tools", ()))))
+    if isinstance(error, UnicodeEncodeError) or "surrogate" in str(error)[: errors.READ]:
+        yield window.edit(plain_text=True)
+
+
+def _lighter(window: Window, error: Exception) -> Window:
+    """The window without the attachments that most likely caused the error, if any did."""
+    if not (shown := attachments.shown(window.history)):
+        return window
+    is_heavy = errors.is_too_heavy(error) and sum(each.size for each in shown) > HEAVY
     if is_heavy or errors.has_too_much_media(error):
-        attached = attached[:-1] or attached
-    elif not (attached and errors.is_bad_media(error)):
-        return unsent
-    else:
-        # What came before the model's last reply was accepted once, so the new ones are left out
-        # first. If that did not help, they come back and the old ones go.
-        accepted = max((window.index(m.id) for m in shown if m.type == "ai"), default=-1)
-        new = [message for message in attached if window.index(message.id) > accepted]
-        unsent = {i: size for i, size in unsent.items() if new or window.index(i) <= accepted}
-        attached = new or attached
-    return unsent | {str(message.id): attached_size(message) for message in attached}
+        older = [each for each in shown if each.message_id != shown[-1].message_id]
+        return attachments.without(window, older or shown[:-1] or shown)
+    if not errors.is_bad_media(error):
+        return window
+    # What came before the model's last reply was accepted once, so the new ones are left out first.
+    # If that did not help, they come back and the old ones go.
+    replies = (step.start for step in window.history if step.shown[0].type == "ai")
+    accepted = max(replies, default=-1)
+    if new := [each for each in shown if window.index(each.message_id) > accepted]:
+        return attachments.without(window, new)
+    unsent = window.plan.get("unsent", {})
+    old = {id_: left for id_, left in unsent.items() if window.index(id_) <= accepted}
+    return attachments.without(window.edit(unsent=old), shown)

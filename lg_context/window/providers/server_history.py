@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from lg_context.models import parameter, with_fallbacks
+from lg_context.models import name_of, parameter, with_fallbacks
 
 _SERVER_HISTORY = (
     "use_previous_response_id",
@@ -21,6 +21,12 @@ def check_stateless(model: Any) -> None:
                     f"{name} makes the provider replay the old history, which undoes both "
                     "compaction and deletion. Create the model without it."
                 )
+        # OpenAI's computer-use model does not run without this setting.
+        if parameter(each, "truncation") == "auto" and "computer-use" not in name_of(each):
+            raise ValueError(
+                'truncation="auto" makes the provider drop the start of a prompt in silence, where '
+                "the summary and the user's words are. Create the model without it."
+            )
         if re.search(r"'type': 'compact", str(parameter(each, "context_management"))):
             raise ValueError(
                 "Compaction in context_management makes the provider replace the prompt with a "

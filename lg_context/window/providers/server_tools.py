@@ -1,5 +1,6 @@
 """Claude's server tools, whose call and result can be in different replies."""
 
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -7,6 +8,7 @@ from langchain_core.messages import BaseMessage
 from lg_context.messages.fields import has_block, native
 from lg_context.messages.kinds import is_request
 from lg_context.messages.reasoning import HOSTED_CALLS
+from lg_context.values import map_parts, walk
 from lg_context.window.steps import Step
 
 LEFT_OUT = "[A part of this reply is left out.]"
@@ -35,6 +37,24 @@ def ran_server_tools(reply: BaseMessage) -> bool:
     """If so, its usage adds up several readings of the prompt, and says nothing about its size."""
     used = (reply.response_metadata.get("usage") or {}).get("server_tool_use") or {}
     return any(used.values()) or has_block(reply, "server_tool_use", *HOSTED_CALLS)
+
+
+def referred_tools(messages: Iterable[BaseMessage]) -> set[str]:
+    """The tools that a search has loaded in these messages. Claude needs each in the request."""
+    blocks = (block for message in messages for block in _blocks(message))
+    unusual = (block for block in blocks if native(block).get("type") != "text")
+    return set(filter(None, (_referred(part) for block in unusual for part in walk(block))))
+
+
+def without_references(value: Any, tools: Collection[str]) -> Any:
+    if isinstance(value, list) and any(_referred(part) in tools for part in value):
+        value = [part for part in value if _referred(part) not in tools]
+    return map_parts(value, lambda part: without_references(part, tools))
+
+
+def _referred(part: Any) -> str | None:
+    is_reference = isinstance(part, dict) and part.get("type") == "tool_reference"
+    return part.get("tool_name") if is_reference else None
 
 
 def _blocks(reply: BaseMessage) -> list[Any]:

@@ -8,8 +8,8 @@ from typing import Any
 from cachetools import FIFOCache
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from lg_context.messages.calls import calls
-from lg_context.messages.content import ATTACHMENTS, as_json, blocks
+from lg_context.messages.calls import calls, read_by_model
+from lg_context.messages.content import ATTACHMENTS, SEALED, as_json, blocks
 from lg_context.messages.fields import fingerprint, role
 from lg_context.window.tokens import media
 from lg_context.window.tokens.tokenizer import estimate, tokenizer
@@ -22,6 +22,8 @@ REMEMBERED = 100_000
 """Counts kept, in about 15 MB. That is the windows of a few thousand threads."""
 SLICE = 4096
 """Characters counted at once. Tokenizers take quadratic time on a long run with no break."""
+SEALED_A_TOKEN = 5
+"""Encrypted text is billed as what it hides: four bytes a token, and a third more in base64."""
 SAMPLE = "Please send the report for order 4471 to my office before the end of next week. " * 8
 
 
@@ -32,6 +34,9 @@ class Counter:
         self._ceiling = ceiling
         # A turn reads this for every message in the window. Unlike `Recent`, it needs no lock then.
         self._known, self._lock = FIFOCache[int, int](REMEMBERED), Lock()
+
+    def count_up_to(self, ceiling: int) -> None:
+        self._ceiling = max(self._ceiling, ceiling)
 
     @property
     def may_block(self) -> bool:
@@ -51,7 +56,7 @@ class Counter:
         if is_plain and not messages[0].name:
             text: Any = messages[0].content
             return PER_MESSAGE + self._once(hash(text), self.text, text)
-        return sum(map(self.part, messages))
+        return sum(map(self.part, read_by_model(messages)))
 
     def part(self, message: BaseMessage) -> int:
         """Tokens in one message of a step. The user's counter is given only its text."""
@@ -87,7 +92,7 @@ class Counter:
         thought: list[int] = []
         for block in blocks(message):
             if block["type"] == "reasoning":
-                thought.append(self.text(block.get("reasoning", "")))
+                thought.append(self.text(block.get("reasoning", "")) + _sealed(block))
             elif block["type"] not in ("tool_call", "invalid_tool_call"):
                 tokens += self._block(block)
         # The reasoning shown may be a digest of a longer, encrypted one, which is billed whole.
@@ -99,9 +104,15 @@ class Counter:
     def _block(self, block: Mapping[str, Any]) -> int:
         if isinstance(text := block.get("text"), str):
             return self.remembered(text)
+        if block["type"] == SEALED:
+            return _sealed(block)
         if block["type"] in ATTACHMENTS:
             return media.media_tokens(block)
         return self.text(as_json(block.get("value", block)))
+
+
+def _sealed(block: Mapping[str, Any]) -> int:
+    return int(block.get(SEALED, 0) // SEALED_A_TOKEN)
 
 
 class OwnCounter(Counter):

@@ -16,8 +16,8 @@ from lg_context.messages.fields import Block
 
 PATCH = 28  # Claude bills a token for each square of this many pixels, and OpenAI slightly less.
 IMAGE_LEAST, IMAGE_UNKNOWN = 258, 1600  # These are Gemini's least, and Claude's for a photo.
-# OpenAI caps an image by its `detail` setting.
-IMAGE_MOST = {"low": 85, "auto": 3000, "original": 12_000}
+# OpenAI caps an image by its `detail` setting. Claude scales one down to 4,784 tokens.
+IMAGE_MOST = {"low": 85, "auto": 4784, "original": 12_000}
 TOKENS_PER_PAGE = 2300  # Claude reads each page both as text and as an image.
 BYTES_PER_PAGE = 100_000  # This is assumed for a document whose pages cannot be counted.
 TOKENS_PER_SECOND = {"audio": 32, "video": 300}  # These are Gemini's rates.

@@ -1,0 +1,164 @@
+"""`ContextMiddleware`: the pipeline, run around each call of the agent's model."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, NotRequired, Unpack
+
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+)
+from langchain_core.embeddings import Embeddings
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from lg_context.flow import Flow, Request, arun, off_loop, run
+from lg_context.middleware.budgets import Budgets
+from lg_context.middleware.passed import as_passed
+from lg_context.middleware.unsaved import unsaved
+from lg_context.models import Model, as_configured, varies
+from lg_context.nodes import subgraphs
+from lg_context.nodes.base import Update, thread_id_of
+from lg_context.nodes.client import fitted
+from lg_context.nodes.editor import patch, window_of
+from lg_context.nodes.model import call_model
+from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
+from lg_context.upstream.middleware import Handler, around_the_model, has_middleware
+from lg_context.window.budget import Budget
+from lg_context.window.compaction.fit import fit
+from lg_context.window.plan import merge, read_plan
+from lg_context.window.providers import breakpoints
+from lg_context.window.providers.server_history import check_stateless
+from lg_context.window.window import Window
+
+
+class State(AgentState[Any]):
+    lg_context: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, merge]]
+
+
+class ContextMiddleware(AgentMiddleware[State, Any]):
+    """Manages each model call's window as `build_agent` does, and takes the same options.
+
+    With a summarizer or embeddings, it acts after all other middleware wherever it is listed, so
+    that those two read no text that another masks. Otherwise it acts in its place.
+    """
+
+    state_schema = State
+
+    def __init__(
+        self,
+        max_input_tokens: int | None = None,
+        *,
+        summarizer: Model | None = None,
+        embeddings: Embeddings | None = None,
+        cache_breakpoints: bool = True,
+        **options: Unpack[Options],
+    ) -> None:
+        check(options)
+        self._name, self._cache_breakpoints = type(self).__name__, cache_breakpoints
+        # Each request brings its own model, so to the budget it is one that a function chooses.
+        base = Budget(max_input_tokens, model=lambda *_: None, **arguments(options, "budget"))
+        self.tools = own_tools(base, embeddings, options)
+        self._budgets, self._later_budgets = Budgets(base, self.tools), Budgets(base, ())
+        self._counter, self._acts_last = (
+            base.counter,
+            not (summarizer is None and embeddings is None),
+        )
+        self._pipeline = Pipeline(base, summarizer, embeddings, options)
+        self._pipeline.be_known_by(self.tools[0])
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def bind_backend(self, backend: Any) -> None:
+        """deepagents calls this, and then lets middleware replace its own of the same name.
+
+        That place comes before its skills, its memory and the user's middleware, so we act last.
+        """
+        self._name, self._acts_last = "SummarizationMiddleware", True
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        return run(self._step(request, handler, run))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ExtendedModelResponse[Any]:
+        def drive(flow: Flow[Any]) -> Any:
+            return arun(off_loop(flow) if self._counter.may_block else flow)
+
+        return await arun(self._step(request, handler, drive))
+
+    def _step(
+        self, request: ModelRequest[Any], handler: Handler, drive: Callable[[Flow[Any]], Any]
+    ) -> Flow[ExtendedModelResponse[Any]]:
+        """Run the remaining middleware, which may call the model any number of times."""
+        update = Update()
+
+        def managed(model: Handler, final: ModelRequest[Any]) -> Any:
+            return drive(self._call(final, model, update))
+
+        if self._acts_last:
+            chain = partial(
+                around_the_model(handler, lambda model: partial(managed, model)), request
+            )
+        else:
+            chain = partial(managed, handler, request)
+        response = yield Request(chain, chain)
+        return ExtendedModelResponse(response, Command(update=update) if update else None)
+
+    def _call(
+        self, request: ModelRequest[Any], handler: Handler, update: Update
+    ) -> Flow[ModelResponse[Any]]:
+        """One managed call. It puts the change of the plan into `update`."""
+        config, state = get_config(), request.state
+        model = as_configured(request.model, config) if varies(request.model) else request.model
+        if request.model_settings:
+            check_stateless(model.bind(**request.model_settings))
+        budget = self._budgets.of(request, model)
+        marks = self._cache_breakpoints and "cache_control" not in request.model_settings
+
+        def send(window: Window) -> Request:
+            prompt: list[Any] = breakpoints.request(window, model, marks)
+            managed = request.override(
+                model=fitted(model, window, marks),
+                system_message=prompt.pop(0) if budget.system_prompt else None,
+                messages=prompt,
+                tools=window.tools(),
+            )
+            rest = handler
+            if has_middleware(handler):
+                rest = around_the_model(
+                    handler, lambda last: lambda r: last(self._fitted(r, managed))
+                )
+            return Request(partial(rest, managed), partial(rest, managed))
+
+        messages, is_masked = as_passed(request.messages, state["messages"])
+        stored = yield from subgraphs.resumed(read_plan(state), messages, config)
+        before = window_of(messages, stored, budget)
+        window = unsaved.carried_on(before)
+        window = window.with_notes(masked=True) if is_masked else window
+        window = yield from self._pipeline.edit(window, config)
+        # If this step fails, or other middleware calls again, the work so far is not done twice.
+        unsaved.keep(before, window, thread_id_of(config))
+        response, unfinished, window = yield from call_model(window, send)
+        update.update((yield from patch(state, before, window, config)))
+        return replace(response, result=[*unfinished, *response.result]) if unfinished else response  # type: ignore[no-any-return]
+
+    def _fitted(self, final: ModelRequest[Any], sent: ModelRequest[Any]) -> ModelRequest[Any]:
+        """The request trimmed once more, if later middleware made it too large for its model."""
+        if final is sent:
+            return final
+        messages, _ = as_passed(final.messages, ())
+        window = Window(messages, {}, self._later_budgets.of(final, final.model))
+        smaller: Any = fit(window).prompt() if window.tokens > window.limit else None
+        return final.override(messages=smaller) if smaller else final
