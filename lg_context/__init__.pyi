@@ -14,6 +14,7 @@ from .nodes.model import model_input as model_input
 from .nodes.read_result import read_result_tool as read_result_tool
 from .nodes.recall import Recall as Recall
 from .nodes.recall import recall_tool as recall_tool
+from .nodes.redact import Redact as Redact
 from .nodes.select_tools import SelectTools as SelectTools
 from .nodes.select_tools import find_tools_tool as find_tools_tool
 from .nodes.summarize import Summarize as Summarize

@@ -10,9 +10,12 @@ from lg_context.flow import Flow, arun, call, off_loop, run
 from lg_context.nodes.summarize import Summarize
 from lg_context.pipeline import pipeline_of
 from lg_context.provenance import PLAN
+from lg_context.upstream.config import with_context
 
 
-def compact(graph: Any, config: RunnableConfig, focus: str | None = None) -> int:
+def compact(
+    graph: Any, config: RunnableConfig, focus: str | None = None, *, context: Any = None
+) -> int:
     """Summarize a thread now, with the graph's own `Summarize`. Returns the tokens freed.
 
     The user's words, what is pinned and the latest step stay, or else the node's `keep`.
@@ -20,20 +23,23 @@ def compact(graph: Any, config: RunnableConfig, focus: str | None = None) -> int
     Args:
         graph: A compiled graph with a checkpointer, and a `Summarize` node or `ContextMiddleware`.
         focus: What the summary should say most about. It needs a summarizer.
+        context: What a run would be given, if the model or the system prompt depends on it.
 
     Raises:
         ValueError: The thread is empty or paused, or the graph has nothing that summarizes.
         RuntimeError: The summarizer failed. The thread is as it was.
     """
-    return run(_compact(graph, config, focus))
+    return run(_compact(graph, config, focus, context))
 
 
-async def acompact(graph: Any, config: RunnableConfig, focus: str | None = None) -> int:
+async def acompact(
+    graph: Any, config: RunnableConfig, focus: str | None = None, *, context: Any = None
+) -> int:
     """The async form of `compact`."""
-    return await arun(off_loop(_compact(graph, config, focus)))
+    return await arun(off_loop(_compact(graph, config, focus, context)))
 
 
-def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]:
+def _compact(graph: Any, config: RunnableConfig, focus: str | None, context: Any) -> Flow[int]:
     if focus is not None and not isinstance(focus, str):
         raise TypeError(f"focus must be a string, not {type(focus).__name__}.")
     node = _summarize_of(graph)
@@ -51,7 +57,9 @@ def _compact(graph: Any, config: RunnableConfig, focus: str | None) -> Flow[int]
             "Other middleware changes this thread's messages before a model reads them, and from "
             "outside a run the summarizer would read them unchanged. Give the model compact_tool()."
         )
-    before = yield from node.read(state.values, config, planned=not node.persist)
+    before = yield from node.read(
+        state.values, with_context(config, context), planned=not node.persist
+    )
     after = yield from node.compact(before, config, focus, strict=True)
     if update := (yield from node.update(state.values, before, after, {})):
         saved = yield call(graph, "update_state", state.config, update)

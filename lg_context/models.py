@@ -109,16 +109,18 @@ def with_tools(model: Any, tools: list[Any], **settings: Any) -> Runnable[Any, A
         first, *rest = (with_tools(each, tools, **settings) for each in model.runnables)
         return model.model_copy(update={"runnable": first, "fallbacks": rest})  # type: ignore[no-any-return]
     if "bound" not in fields:
+        if profile_of(model).get("tool_choice") is False:
+            settings.pop("tool_choice", None)
         return model.bind_tools(tools, **settings)  # type: ignore[no-any-return]
     inner, kwargs = with_tools(model.bound, tools, **settings), dict(model.kwargs)
     # A tool that was bound before keeps the schema that it had, such as a strict one.
-    earlier = {_tool_name(schema): schema for schema in kwargs.pop("tools", ())}
+    earlier = {tool_name(schema): schema for schema in kwargs.pop("tools", ())}
     if earlier and (schemas := setting(inner, "tools")):
-        kwargs["tools"] = [earlier.get(_tool_name(schema), schema) for schema in schemas]
+        kwargs["tools"] = [earlier.get(tool_name(schema), schema) for schema in schemas]
     return model.model_copy(update={"bound": inner, "kwargs": kwargs})  # type: ignore[no-any-return]
 
 
-def _tool_name(schema: Any) -> Any:
+def tool_name(schema: Any) -> Any:
     """The name in a tool's schema, in any provider's form, or else something just as distinct."""
     if not isinstance(schema, Mapping):
         return getattr(schema, "name", id(schema))

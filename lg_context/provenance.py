@@ -16,6 +16,8 @@ OURS = "lg_context"
 """A key of `additional_kwargs` on each message that we wrote. Its value says what kind it is."""
 PLAN = "lg_context"
 """The channel that holds the plan, and the key of our figures in a reply's metadata."""
+LEADING = "leading:"
+"""The prefix of our ids for messages that other middleware puts before the chat at each call."""
 STAND_IN = "erased:"
 """Before an erased message's id, this makes the id of the empty message that holds its place."""
 
@@ -64,12 +66,13 @@ class Holder(Protocol):
         thread_id: str,
         *,
         message_ids: Collection[str] | None = None,
-        text: str | None = None,
+        text: Any = None,
         dry_run: bool = False,
     ) -> int:
         """Erase and count the thread's entries made from these messages or holding this text.
 
-        With neither, erase all of the thread's entries. Blocks, and raises unless they are gone.
+        `text` is as for `purge`. With neither, erase all of the thread's entries.
+        Blocks, and raises unless they are gone.
         """
 
 

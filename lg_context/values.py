@@ -100,6 +100,16 @@ def clone(value: Any) -> Any:
     return value if kind in ATOMS else copy.deepcopy(value)
 
 
+def is_valid(value: Any) -> bool:
+    """Whether a Pydantic model fits its class. LangGraph builds an invalid one all the same."""
+    try:
+        if isinstance(value, BaseModel):
+            type(value).model_validate(dict(parts(value)), by_name=True)
+    except Exception:
+        return False
+    return True
+
+
 def equal(first: Any, second: Any) -> bool:
     try:
         return bool(first == second)

@@ -42,7 +42,8 @@ MAY_IMPORT = {
 def test_the_public_names():
     assert " ".join(lg_context.__all__) == (
         "Budget BudgetError CacheLookup CacheStore CallModel ClearToolResults ContextMiddleware "
-        "ContextState Forget LocalEmbeddings Prices PurgingCheckpointer Recall ResponseCache "
+        "ContextState Forget LocalEmbeddings Prices PurgingCheckpointer Recall Redact "
+        "ResponseCache "
         "SelectTools Summarize Trim Usage acompact build_agent compact compact_tool "
         "find_tools_tool model_input read_result_tool recall_tool"
     )

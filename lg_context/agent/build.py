@@ -13,10 +13,13 @@ from lg_context.agent.respond import Respond
 from lg_context.agent.state import graph_for
 from lg_context.agent.wiring import wire
 from lg_context.cache import ResponseCache
+from lg_context.messages.screen import Screen
+from lg_context.messages.targets import Targets
 from lg_context.models import Model, ModelFor, given_model, setting, varies
 from lg_context.nodes.cache import CacheLookup
 from lg_context.nodes.forget import Forget
 from lg_context.nodes.model import CallModel
+from lg_context.nodes.redact import Redact
 from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
 from lg_context.window.budget import Budget, SystemPrompt
 
@@ -35,6 +38,7 @@ def build_agent(
     checkpointer: Checkpointer = None,
     *,
     response_format: Any = None,
+    redact: Targets | None = None,
     forget: Forget | Mapping[str, Any] | bool = False,
     state_schema: type[Any] | None = None,
     context_schema: type[Any] | None = None,
@@ -55,6 +59,7 @@ def build_agent(
         embeddings: Adds meaning to keywords, for recall and tool selection.
         cache: Answers repeated questions before any model runs.
         response_format: As for `create_agent`. The result then has a `structured_response`.
+        redact: What no model, summarizer, embedding or cache is sent, as for `Redact`.
         forget: `True`, a `Forget` or a dict of its options, to act on "forget my key" first.
         state_schema: A `TypedDict` with further keys for the state, the input and the output.
         options: For `budget`, `select_tools`, `clear`, `summarize`, `recall` and `trim`, a dict
@@ -65,6 +70,7 @@ def build_agent(
     if not varies(chat) and setting(chat, "tools"):
         raise ValueError("Give the tools to build_agent, and the model without bind_tools.")
     budget = Budget(max_input_tokens, model=chat, **arguments(options, "budget"))
+    budget.screen = screen = Screen.of(redact)
     respond = None if response_format is None else Respond(response_format, chat, list(tools))
     answers = respond.tools if respond else []
     runner = None
@@ -82,9 +88,12 @@ def build_agent(
     lookup = None
     if cache is not None:
         keyed = [*tools, *answers, *([dict(respond.settings)] if respond else [])]
+        keyed += [{"speaker": name}] if name else []
         lookup = CacheLookup(cache, chat, tools=keyed, system_prompt=system_prompt)
+        lookup.screen = screen
     builder = graph_for(state_schema, context_schema, is_structured=bool(respond))
-    wire(builder, _forget(forget), lookup, editors, call_model, runner, respond)
+    first = Redact(screen) if screen else None
+    wire(builder, first, _forget(forget), lookup, editors, call_model, runner, respond)
     graph = builder.compile(
         checkpointer,
         store=store,

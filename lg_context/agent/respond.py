@@ -11,7 +11,7 @@ from lg_context.agent.state import STRUCTURED
 from lg_context.extras import require
 from lg_context.flow import Flow
 from lg_context.messages.content import as_json
-from lg_context.models import layers, profile_of, setting, varies, with_fallbacks
+from lg_context.models import layers, setting, varies, with_fallbacks
 from lg_context.nodes.base import Node, Update
 from lg_context.upstream.middleware import error_for_model, formats_natively
 from lg_context.upstream.models import client_name
@@ -51,8 +51,6 @@ class Respond(Node):
             # OpenAI's Chat Completions client parses a reply only if all tools are strict.
             if "openai" in client_name(own) and not setting(model, "use_responses_api"):
                 self.settings["strict"] = True
-        elif profile_of(model).get("tool_choice") is False:
-            self.settings = {}
 
     def is_answer(self, reply: AIMessage) -> bool:
         return all(call["name"] in self.names for call in reply.tool_calls)
@@ -60,7 +58,7 @@ class Respond(Node):
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         yield from ()
         reply, formats = state["messages"][-1], self._formats
-        if self.names and not reply.tool_calls:
+        if not isinstance(reply, AIMessage) or (self.names and not reply.tool_calls):
             return {STRUCTURED: None}
         try:
             parsed = self._parsed(reply)

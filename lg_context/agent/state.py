@@ -3,6 +3,7 @@
 from typing import Any, get_args, get_type_hints
 
 from langgraph.graph import MessagesState, StateGraph
+from langgraph.managed.base import ManagedValue
 from typing_extensions import TypedDict, is_typeddict
 
 from lg_context.window.plan import ContextState
@@ -40,7 +41,9 @@ def _keys(schema: type[Any]) -> dict[str, Any]:
 
 
 def _omits(hint: Any, side: str) -> bool:
-    """Whether a key is marked with LangChain's `OmitFromSchema`, as `PrivateStateAttr` is."""
+    """Whether a key has LangChain's `OmitFromSchema`, or is one that LangGraph fills in."""
+    if isinstance(hint, type) and issubclass(hint, ManagedValue):
+        return True
     if type(hint).__name__ == "OmitFromSchema":
         return getattr(hint, side) is True
     return any(_omits(part, side) for part in get_args(hint))

@@ -87,10 +87,10 @@ class Entry:
         content = self.fields["reply"]["content"]
         return content if isinstance(content, str) else str(AIMessage(content).text)
 
-    def holds(self, text: str) -> bool:
-        """Whether the entry contains the text, even inside a word: erasing only costs a miss."""
-        found = map(Matcher([text]).find, [self.answer, *strings(self.fields, keys=False)])
-        return any(spans or inside for spans, inside in found)
+    def holds(self, matcher: Matcher) -> bool:
+        """Whether the entry has a match, even inside a word: erasing only costs a miss."""
+        found = map(matcher.find, [self.answer, *strings(self.fields, keys=False)])
+        return any(each.spans or each.inside or each.rewritten is not None for each in found)
 
 
 @dataclass(frozen=True)

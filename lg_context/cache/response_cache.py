@@ -20,6 +20,7 @@ from lg_context.cache.store.sqlite import MEMORY, SqliteStore
 from lg_context.cache.users import NO_USER, Scope, user_of
 from lg_context.extras import require
 from lg_context.flow import Flow, blocking
+from lg_context.messages.targets import Targets
 from lg_context.models import Model, load_model
 from lg_context.storage.sql import POSTGRES_URLS
 
@@ -147,7 +148,7 @@ class ResponseCache:
         thread_id: str,
         *,
         message_ids: Collection[str] | None = None,
-        text: str | None = None,
+        text: Targets | None = None,
         dry_run: bool = False,
     ) -> int:
         """Erase and count the thread's entries: all, or those of these messages or this text."""

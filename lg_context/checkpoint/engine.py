@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from lg_context.checkpoint.backends.base import Address, Database, Transaction
 from lg_context.checkpoint.codec import decoder, deltas
 from lg_context.checkpoint.codec.references import ReferenceSerde
-from lg_context.checkpoint.erasure import followup
+from lg_context.checkpoint.erasure import followup, screening
 from lg_context.checkpoint.erasure.followup import Followup, IncompleteErasureError
 from lg_context.checkpoint.erasure.runs import Run, Runs
 from lg_context.checkpoint.history import migration, retention
@@ -67,7 +67,10 @@ class Engine:
             yield tx
 
     @contextmanager
-    def open(self, thread_id: str, *, write: bool = False, flush: bool = True) -> Iterator[Thread]:
+    def open(
+        self, thread_id: str, *, write: bool = False, flush: bool = True, in_passing: bool = False
+    ) -> Iterator[Thread]:
+        """A thread that is opened `in_passing`, as one of many, takes no room among the caches."""
         self.prepare()
         serde = self.serde
         with self.locks[hash(thread_id) % len(self.locks)]:
@@ -83,7 +86,7 @@ class Engine:
                     self.followup.last_write = time.monotonic()
                     if thread.erased is not None:
                         thread.tasks = followup.schedule(thread)
-            if not thread.deleted and (write or thread.stored):
+            if not thread.deleted and (write or thread.stored) and (cache or not in_passing):
                 thread.cache.erasures = thread.row.erasures
                 thread.cache.last_write = next(reversed(thread.row.writers.items()), ("", 0))
                 self.caches.put(thread_id, thread.cache)
@@ -111,7 +114,7 @@ class Engine:
         at = Address.of(config)
         with self.open(at.thread_id) as thread:
             saved = thread.get(at.ns, at.id)
-            self.runs.note_read(config, thread.row.erasures, saved)
+            self.runs.note_read(config, thread, saved)
             return saved and decoder.read(thread, saved, for_run=runtime_of(config) is not None)
 
     def find(
@@ -133,14 +136,17 @@ class Engine:
             return tx.threads()
 
     @contextmanager
-    def putting(self, at: Address, run: Run | None, *, is_minor: bool) -> Iterator[Put]:
+    def putting(self, at: Address, run: Run | None, *, is_minor: bool) -> Iterator[Put | None]:
         """Open a write transaction for a run, and finish any erasure after it commits.
+
+        A run whose thread was deleted meanwhile gets None, and stores nothing more.
 
         A step that `is_minor` only applies the input or edits the plan, and is safe to repeat. So
         its commit does not wait for the disk, and is flushed by the next commit that does.
         """
         with self.open(thread_id := at.thread_id, write=True, flush=not is_minor) as thread:
-            yield Put(thread, run)
+            thread.deleted = run is not None and run.outlived(thread)
+            yield None if thread.deleted else Put(thread, run)
         if thread.erased is not None:
             self.followup.erase_from_caches(thread.tasks, thread.erased)
             try:
@@ -157,39 +163,51 @@ class Engine:
         is_minor = bool(run and not under.ns and run.note_step(metadata, is_bookkeeping(updated)))
         # A run's last checkpoint triggers no node, and must reach the disk before the run returns.
         is_minor &= any(name.startswith(TRIGGERS) for name in updated)
+        if options.screen:
+            config, metadata = under.config, screening.of_metadata(options.screen, config, metadata)
         with self.putting(under, run, is_minor=is_minor) as put:
-            thread = put.thread
-            if self.stays_stock(thread) and not migration.put_may_erase(
-                thread,
-                put.guard(checkpoint["id"], under.id),
-                under,
-                checkpoint,
-                metadata,
-            ):
+            if put:
+                self._put(put, config, checkpoint, metadata, versions)
+        return under._replace(id=checkpoint["id"]).config
+
+    def _put(
+        self, put: Put, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, versions: Any
+    ) -> None:
+        thread, under, keep_last = put.thread, Address.of(config), self.options.keep_last
+        if self.stays_stock(thread):
+            values = checkpoint["channel_values"].items()
+            stock: Any = {
+                **checkpoint,
+                "channel_values": dict(screening.for_stock(thread, put.run, values)),
+            }
+            guard = put.guard(checkpoint["id"], under.id)
+            if not migration.put_may_erase(thread, guard, under, stock, metadata):
                 for value in checkpoint["channel_values"].values():
                     refuse_unknown(value)
-                thread.tx.put(config, checkpoint, metadata, versions)
-            else:
-                if thread.row.converted:
-                    thread.manifest(under.ns, under.id)
-                with self.converted(thread, by_run=True):
-                    put.put(config, checkpoint, metadata)
-                    # A fork prunes nothing, since `purge --server` makes one just to delete it.
-                    if options.keep_last and not under.ns and metadata.get("source") != "fork":
-                        retention.prune(thread, options.keep_last, thorough=False)
-        return under._replace(id=checkpoint["id"]).config
+                thread.tx.put(config, stock, metadata, versions)
+                return
+        if thread.row.converted:
+            thread.manifest(under.ns, under.id)
+        with self.converted(thread, by_run=True):
+            put.put(config, checkpoint, metadata)
+            # A fork prunes nothing, since `purge --server` makes one just to delete it.
+            if keep_last and not under.ns and metadata.get("source") != "fork":
+                retention.prune(thread, keep_last, thorough=False)
 
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, task_path: str) -> None:
         at = Address.of(config)
         is_minor = task_path == START_PATH or is_bookkeeping(name for name, _ in writes)
         with self.putting(at, self.runs.of(config), is_minor=is_minor) as put:
+            if put is None:
+                return
             thread, null = put.thread, task_id == COMMAND_TASK
             if put.run:
                 put.run.tasks.add(task_id)
             if self.stays_stock(thread) and not migration.writes_may_erase(
                 thread, put.guard(at.id), writes, null
             ):
-                thread.tx.saver.put_writes(at.config, writes, task_id, task_path)
+                stock = screening.for_stock(thread, put.run, writes)
+                thread.tx.saver.put_writes(at.config, stock, task_id, task_path)
             else:
                 with self.converted(thread, by_run=True):
                     put.put_writes(at, writes, task_id, task_path)

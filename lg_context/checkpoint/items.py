@@ -10,7 +10,7 @@ from lg_context.checkpoint.codec.messages import content_key, state_of
 from lg_context.checkpoint.codec.references import LANES, Ranges
 
 MESSAGE, SUMMARY, REMOVAL, DERIVED, VALUE = "message", "summary", "removal", "derived", "value"
-SOURCES, TEMPLATE, PACKED, LINK = "sources", "template", "packed", "link"
+SOURCES, TEMPLATE, PACKED, LINK, AGE = "sources", "template", "packed", "link", "age"
 TEMPLATES = (TEMPLATE, PACKED)
 VALUES = (VALUE, *TEMPLATES)
 MESSAGES = (MESSAGE, SUMMARY)

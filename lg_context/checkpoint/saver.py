@@ -3,19 +3,16 @@
 import copy
 from collections.abc import (
     AsyncIterator,
-    Callable,
     Collection,
-    Coroutine,
     Iterable,
     Iterator,
     Mapping,
     Sequence,
 )
 from datetime import UTC, datetime, timedelta
-from functools import partial, wraps
+from functools import partial
 from importlib import import_module
-from inspect import unwrap
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -28,17 +25,24 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lg_context.checkpoint.backends.base import Database, T
+from lg_context.checkpoint.backends.base import Database
 from lg_context.checkpoint.backends.memory import Memory
 from lg_context.checkpoint.backends.sqlite import AsyncSqlite, Sqlite
-from lg_context.checkpoint.erasure.receipt import Receipt
+from lg_context.checkpoint.erasure.receipt import Receipt, without_text
+from lg_context.checkpoint.forms import async_form, blocking_form, off_loop, operation
 from lg_context.checkpoint.operations import Operations
+from lg_context.checkpoint.selection import Selection, listed
+from lg_context.checkpoint.sweeps import Progress, Sweep, past_faults
 from lg_context.checkpoint.thread import Options
-from lg_context.messages.matching import check_text
+from lg_context.flow import Flow, call
+from lg_context.messages.matching import to_purge
+from lg_context.messages.redaction import Redactor
+from lg_context.messages.screen import Screen
+from lg_context.messages.targets import Targets
 from lg_context.upstream.beta import refuse_unknown
 from lg_context.upstream.run_loop import free_calling_loop_on_exit
 
-P = ParamSpec("P")
+Where = Mapping[str, Any] | None
 
 
 def database_for(saver: Any) -> Database:
@@ -66,35 +70,10 @@ def database_for(saver: Any) -> Database:
     )
 
 
-def operation(
-    method: Callable[Concatenate["PurgingCheckpointer", P], T],
-) -> Callable[Concatenate["PurgingCheckpointer", P], T]:
-    """Make a blocking method run on the OS thread that the database's connection requires."""
-
-    @wraps(method)
-    def blocking(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self.engine.database.call(partial(method, self, *args, **kwargs))
-
-    return blocking
-
-
-def off_loop(
-    blocking: Callable[Concatenate["PurgingCheckpointer", P], T],
-) -> Callable[Concatenate["PurgingCheckpointer", P], Coroutine[Any, Any, T]]:
-    """The async form of an `operation`."""
-    method: Callable[..., T] = unwrap(blocking)
-
-    @wraps(method)
-    async def waiting(self: "PurgingCheckpointer", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self.engine.database.acall(partial(method, self, *args, **kwargs))
-
-    return waiting
-
-
-def listed(name: str, values: Iterable[Any]) -> list[str]:
-    if isinstance(values, str | bytes):
-        raise TypeError(f"{name} must be a list, not a single string.")
-    return list(dict.fromkeys(map(str, values)))
+def cutoff_for(max_age: timedelta) -> datetime:
+    if not isinstance(max_age, timedelta) or max_age < timedelta(0):
+        raise ValueError(f"max_age must be a timedelta that is not negative, not {max_age!r}.")
+    return datetime.now(UTC) - max_age
 
 
 def check_keep_last(keep_last: int | None) -> None:
@@ -112,6 +91,8 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         erase_superseded: Whether an edit under the same id replaces the earlier versions too.
         keep_last: How many checkpoints a thread keeps. By default, all.
         stock_format: Keep writing what a stock saver can read, at its size and a slower erasure.
+        redact: What never reaches the database: any of `"card"`, `"email"`, `"iban"` and
+            `"api_key"`, compiled patterns, and functions of a string.
         cache_bytes: About how much memory to spend on the threads used last.
     """
 
@@ -124,13 +105,16 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         erase_superseded: bool = False,
         keep_last: int | None = None,
         stock_format: bool = False,
+        redact: Targets | None = None,
         cache_bytes: int = 48_000_000,
     ) -> None:
         check_keep_last(keep_last)
         if type(cache_bytes) is not int or cache_bytes < 0:
             raise ValueError(f"cache_bytes must be a number of bytes, not {cache_bytes!r}.")
         watched = ("messages", *listed("channels", channels))
-        options = Options(watched, erase_removed, erase_superseded, keep_last, stock_format)
+        options = Options(
+            watched, erase_removed, erase_superseded, keep_last, stock_format, Screen.of(redact)
+        )
         self.engine = Operations(database_for(saver), saver, options, cache_bytes)
 
     @property
@@ -147,63 +131,159 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
     def serde(self, serde: SerializerProtocol) -> None:
         self.saver.serde = serde
 
-    @operation
+    @blocking_form
     def purge(
         self,
-        thread_id: str,
+        thread_id: str | None = None,
         *,
         message_ids: Iterable[str] | None = None,
-        text: str | None = None,
+        text: Targets | None = None,
+        kinds: str | Iterable[str] = (),
+        where: Where = None,
+        all_threads: bool = False,
         drop_summaries: bool = False,
         dry_run: bool = False,
-    ) -> Receipt:
-        """Erase messages from a thread's whole history, or redact a text wherever it holds it.
+        progress: Progress | None = None,
+    ) -> Flow[Receipt]:
+        """Erase messages from a thread's whole history, or redact a text wherever threads hold it.
+
+        Args:
+            text: A string, a compiled pattern, or a list of them.
+            kinds: Any of `"card"`, `"email"`, `"iban"` and `"api_key"`.
+            where: In place of `thread_id`, the threads with this in a checkpoint's metadata.
 
         Raises:
             SummarizedError: A `persist=True` summary replaced one of the messages, and
                 `drop_summaries` does not agree to lose it.
-            UnloadableError: The application's classes would refuse the redacted state.
+            UnloadableError: The application's classes would refuse the one thread's redacted state.
             IncompleteErasureError: The text may be left in the files for now.
         """
-        if thread_id is None:
-            raise TypeError("thread_id is None. Pass the id of the thread to purge.")
-        if (message_ids is None) == (text is None):
+        if [thread_id is not None, where is not None, all_threads is True].count(True) != 1:
+            raise TypeError(
+                "If thread_id is None, pass either where={...} or all_threads=True, and otherwise "
+                "neither."
+            )
+        if (message_ids is None) == (text is None and not kinds):
             raise TypeError("Pass either message_ids or text.")
-        ids = listed("message_ids", () if message_ids is None else message_ids)
-        if text is not None:
-            check_text(text)
-        elif not ids or not all(ids):
-            raise ValueError("message_ids is empty, or holds an empty id.")
-        return self.engine.purge(str(thread_id), ids, text, drop_summaries, dry_run)
+        engine, sweep = self.engine, Sweep(self.engine, Selection(where=where), progress)
+        texts = to_purge(text, kinds) if message_ids is None else []
+        if thread_id is None:
+            if not texts:
+                raise TypeError("A message's id holds within one thread, so pass that thread_id.")
+            return (yield from sweep.purge(texts, dry_run))
+        thread_id = str(thread_id)
+        if message_ids is not None:
+            if not (ids := listed("message_ids", message_ids)) or not all(ids):
+                raise ValueError("message_ids is empty, or holds an empty id.")
+            receipt = yield sweep.request(
+                engine.purge_messages, thread_id, ids, drop_summaries, dry_run
+            )
+        elif not (yield sweep.request(engine.knows, thread_id)):
+            receipt = Receipt(thread_id, dry_run, not_found=(thread_id,))
+        elif dry_run:
+            receipt = yield sweep.request(engine.search, thread_id, texts)
+        else:
+            receipt = yield sweep.request(engine.redact, thread_id, texts, engine.state_classes)
+        receipt = yield sweep.request(engine.finish, receipt, rewrite_now=True)
+        return without_text(receipt, Redactor(texts))
 
-    @operation
-    def prune(
+    @blocking_form
+    def find(
+        self,
+        text: Targets | None = None,
+        where: Where = None,
+        *,
+        kinds: str | Iterable[str] = (),
+        thread_ids: Iterable[str] | None = None,
+        progress: Progress | None = None,
+    ) -> Flow[list[Receipt]]:
+        """For each thread that holds the text, what a purge of it would erase. Nothing changes."""
+        return Sweep(self.engine, Selection(thread_ids, where), progress).find(
+            to_purge(text, kinds)
+        )
+
+    @blocking_form
+    def threads(
+        self, where: Where = None, *, progress: Progress | None = None
+    ) -> Flow[list[dict[str, Any]]]:
+        """Each thread's id, number of checkpoints, last update, format and metadata."""
+        found: list[dict[str, Any]] = []
+        sweep = Sweep(self.engine, Selection(where=where), progress)
+        yield from sweep.each(self.engine.describe, found.append)
+        return [thread for thread in found if thread["checkpoints"]]
+
+    @blocking_form
+    def delete_threads(
+        self,
+        thread_ids: Iterable[str] | None = None,
+        *,
+        where: Where = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Flow[Receipt]:
+        """Delete these threads, or those with `where` in a checkpoint's metadata."""
+        if (thread_ids is None) == (where is None):
+            raise TypeError(
+                'Pass either a list of thread ids or where, as in where={"user_id": "ann"}.'
+            )
+        sweep = Sweep(self.engine, Selection(thread_ids, where), progress)
+        return sweep.erase(partial(self.engine.delete, dry_run=dry_run), dry_run)
+
+    @blocking_form
+    def delete_thread(self, thread_id: str) -> Flow[Receipt]:  # type: ignore[override]
+        sweep = Sweep(self.engine, Selection([thread_id]))
+        receipt = yield sweep.request(self.engine.delete, str(thread_id), False)
+        return (yield sweep.request(self.engine.finish, receipt, rewrite_now=False))  # type: ignore[no-any-return]
+
+    @blocking_form
+    def expire_messages(
+        self,
+        max_age: timedelta,
+        *,
+        where: Where = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Flow[Receipt]:
+        """Erase older messages, and what was made from them, from threads that are in use too."""
+        work = partial(self.engine.expire_messages, cutoff=cutoff_for(max_age), dry_run=dry_run)
+        sweep = Sweep(self.engine, Selection(where=where), progress)
+        return sweep.erase(partial(past_faults, work), dry_run)
+
+    @blocking_form
+    def expire(
+        self, max_age: timedelta, *, dry_run: bool = False, progress: Progress | None = None
+    ) -> Flow[Receipt]:
+        """Delete older checkpoints, and threads that have no newer one."""
+        work = partial(
+            self.engine.prune, keep_last=None, cutoff=cutoff_for(max_age), dry_run=dry_run
+        )
+        return Sweep(self.engine, Selection(), progress).erase(work, dry_run, rewrite_now=False)
+
+    @blocking_form
+    def prune(  # type: ignore[override]
         self, thread_ids: Sequence[str], *, strategy: str = "keep_latest", keep_last: int = 1
-    ) -> None:
+    ) -> Flow[Receipt]:
         """Keep only the last checkpoints of these threads, or with `"delete"` none."""
-        ids = listed("thread_ids", thread_ids)
+        sweep = Sweep(self.engine, Selection(listed("thread_ids", thread_ids)))
         check_keep_last(keep_last)
         if strategy == "keep_latest":
-            self.engine.prune(ids, keep_last, None, dry_run=False)
+            work = partial(self.engine.prune, keep_last=keep_last, cutoff=None, dry_run=False)
         elif strategy in ("delete", "delete_all"):  # The second is LangGraph Server's name.
-            self.engine.delete_threads(ids)
+            work = partial(self.engine.delete, dry_run=False)
         else:
             raise ValueError(f'strategy must be "keep_latest" or "delete", not {strategy!r}.')
+        return sweep.erase(work, False, rewrite_now=False)
 
-    @operation
-    def expire(self, max_age: timedelta, *, dry_run: bool = False) -> int:
-        """Delete older checkpoints, and threads that have no newer one. Return how many."""
-        if not isinstance(max_age, timedelta) or max_age < timedelta(0):
-            raise ValueError(f"max_age must be a timedelta that is not negative, not {max_age!r}.")
-        return self.engine.prune(self.engine.threads(), None, datetime.now(UTC) - max_age, dry_run)
+    @blocking_form
+    def delete_for_runs(self, run_ids: Sequence[str]) -> Flow[Receipt]:  # type: ignore[override]
+        find = partial(self.engine.runs_by_thread, listed("run_ids", run_ids))
+        doomed = yield call(self.engine.database, "call", find)
 
-    @operation
-    def delete_thread(self, thread_id: str) -> None:
-        self.engine.delete_threads([str(thread_id)])
+        def work(thread_id: str) -> Receipt:
+            return self.engine.delete_checkpoints(thread_id, doomed[thread_id])
 
-    @operation
-    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self.engine.delete_for_runs(listed("run_ids", run_ids))
+        sweep = Sweep(self.engine, Selection(list(doomed)))
+        return (yield from sweep.erase(work, False, rewrite_now=False))
 
     @operation
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -260,11 +340,16 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
     ) -> Mapping[str, Any]:
         return self.engine.delta_history(config, channels)
 
-    apurge = off_loop(purge)
-    aprune = off_loop(prune)
-    aexpire = off_loop(expire)
-    adelete_thread = off_loop(delete_thread)
-    adelete_for_runs = off_loop(delete_for_runs)
+    apurge = async_form(purge)
+    afind = async_form(find)
+    athreads = async_form(threads)
+    adelete_threads = async_form(delete_threads)
+    aexpire_messages = async_form(expire_messages)
+    aexpire = async_form(expire)
+    # LangGraph's savers return nothing from these three, and we return a receipt.
+    adelete_thread: Any = async_form(delete_thread)
+    aprune: Any = async_form(prune)
+    adelete_for_runs: Any = async_form(delete_for_runs)
     acopy_thread = off_loop(copy_thread)
     avacuum = off_loop(vacuum)
     asetup = off_loop(setup)

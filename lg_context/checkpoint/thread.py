@@ -26,6 +26,7 @@ from lg_context.checkpoint.codec.verbatim import Verbatim, verbatim
 from lg_context.checkpoint.items import MESSAGES, PACKED, Item, Listing
 from lg_context.checkpoint.thread_cache import ThreadCache
 from lg_context.checkpoint.thread_row import ThreadRow
+from lg_context.messages.screen import Screen
 from lg_context.storage.sql import batches
 
 History = dict[Address, tuple[CheckpointTuple, Manifest]]
@@ -40,6 +41,7 @@ class Options:
     erase_superseded: bool
     keep_last: int | None
     stock_format: bool
+    screen: Screen | None
 
 
 class Thread:
@@ -85,9 +87,11 @@ class Thread:
         serde = self.serde
         self.use(verbatim(serde))
         self.cache = ThreadCache(self.row.epoch, traces=self.cache.traces)
-        yield
-        self.use(serde)
-        self.cache = ThreadCache(self.row.epoch, traces=self.cache.traces)
+        try:
+            yield
+        finally:
+            self.use(serde)
+            self.cache = ThreadCache(self.row.epoch, traces=self.cache.traces)
 
     def save(self) -> None:
         if self.erased is not None:

@@ -33,6 +33,11 @@ class ThreadRow:
     holders: list[str] = field(default_factory=list)
     """The addresses of the response caches that have entries made from the thread."""
 
+    born: str = field(default_factory=lambda: uuid4().hex[:12])
+    """Tells this thread from one of the same id that was deleted, whose runs may still go on."""
+    dated: bool = False
+    """Whether each message whose first checkpoint was deleted has a record of its age."""
+
     # `epoch` and `writers` tell a process whether its `ThreadCache` is still valid.
     epoch: str = field(default_factory=lambda: uuid4().hex)
     """A random value that changes whenever a stored item is changed or deleted."""
@@ -76,6 +81,8 @@ class ThreadRow:
         if version == 1:
             fence = max(fields["fence"], fields.pop("purged_at") or "")
             fields |= {"fence": fence, "linked": False, "has_reasoning": True}
+        if stored:
+            fields.setdefault("born", "earlier")
         return cls(**fields)
 
     def dump(self) -> str:
@@ -95,6 +102,9 @@ class ThreadRow:
 
     def set_converted(self, converted: bool) -> None:
         self.converted = converted
+
+    def set_dated(self) -> None:
+        self.dated = True
 
     def set_linked(self, linked: bool) -> None:
         self.linked = linked

@@ -10,9 +10,11 @@ COMMANDS = {
     "replay": "replay",
     "threads": "database",
     "inspect": "inspect",
-    "find": "database",
+    "find": "find",
     "purge": "purge",
-    "prune": "database",
+    "delete-threads": "delete",
+    "expire-messages": "delete",
+    "prune": "delete",
     "vacuum": "database",
     "convert": "migrate",
     "export": "migrate",
@@ -27,7 +29,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(
-            import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name
+            import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name.replace("-", "_")
         )
         return command
 

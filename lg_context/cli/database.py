@@ -1,15 +1,13 @@
-"""The commands that look into a checkpointer's database, or tidy it."""
+"""Opening a checkpointer's database, and the commands `threads` and `vacuum`."""
 
 import json
 import logging
 import os
 import pkgutil
-import re
 import sqlite3
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +16,14 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
 from lg_context.checkpoint import PurgingCheckpointer
+from lg_context.cli.options import Where, json_option, target_argument, where_option
 from lg_context.extras import require
 from lg_context.storage.sql import POSTGRES_URLS
-
-UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-target_argument = click.argument("database")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
 
 
 def serializer() -> Any:
@@ -102,19 +95,28 @@ def chosen(checkpointer: PurgingCheckpointer, thread_ids: Collection[str]) -> li
     return list(thread_ids or checkpointer.engine.threads())
 
 
-def progress(thread_ids: Collection[str], doing: str) -> Iterable[str]:
-    console = Console(stderr=True)
-    return track(thread_ids, doing, console=console, disable=not console.is_terminal)
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A function that shows how many threads are done, or None if no terminal would show it."""
+    if not (console := Console(stderr=True)).is_terminal:
+        yield None
+        return
+    with Progress(console=console, transient=True) as bar:
+        task = bar.add_task(doing, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def text_from(value: str) -> str:
-    """The argument itself, or for `-` standard input, which keeps it out of the shell's history."""
-    return sys.stdin.buffer.read().decode("utf-8-sig").strip() if value == "-" else value
+def progress(thread_ids: Collection[str], doing: str) -> Iterator[str]:
+    with progress_bar(doing) as show:
+        for done, thread_id in enumerate(thread_ids, 1):
+            yield thread_id
+            if show:
+                show(done, len(thread_ids))
 
 
 def show_rows(rows: list[dict[str, Any]], as_json: bool, empty: str) -> None:
     if as_json or not rows:
-        click.echo(json.dumps(rows) if as_json else empty)
+        click.echo(json.dumps(rows, default=str) if as_json else empty)
         return
     table = Table(box=None)
     for name in rows[0]:
@@ -128,73 +130,15 @@ def show_rows(rows: list[dict[str, Any]], as_json: bool, empty: str) -> None:
 
 @click.command()
 @target_argument
+@where_option
 @json_option
-def threads(database: str, as_json: bool) -> None:
+def threads(database: str, where: Where, as_json: bool) -> None:
     """List the threads in DATABASE, a SQLite path or a Postgres URL."""
-    with open_checkpointer(database) as checkpointer:
-        engine = checkpointer.engine
-        rows = [
-            {"thread_id": id_, "checkpoints": count, **engine.describe(id_)}
-            for id_, count in engine.threads().items()
-        ]
+    with open_checkpointer(database) as checkpointer, progress_bar("Reading") as progress:
+        rows = checkpointer.threads(where, progress=progress)
+    for row in () if as_json else rows:
+        row["metadata"] = tuple(f"{key}={value}" for key, value in row["metadata"].items())
     show_rows(rows, as_json, "No threads.")
-
-
-@click.command()
-@target_argument
-@click.argument("text")
-@click.option("--thread", "thread_ids", multiple=True, help="Search only this thread.")
-@json_option
-def find(database: str, text: str, thread_ids: tuple[str, ...], as_json: bool) -> None:
-    """Show which threads hold TEXT anywhere in their history. `-` reads it from stdin."""
-    text, rows = text_from(text), []
-    counts = ("messages", "derived", "values", "metadata", "cache_entries")
-    with open_checkpointer(database) as checkpointer:
-        for thread_id in progress(chosen(checkpointer, thread_ids), "Searching"):
-            found = vars(checkpointer.purge(thread_id, text=text, dry_run=True))
-            if any(found[name] for name in (*counts, "left_inside", "remaining")):
-                shown = ("thread_id", *counts, "message_ids", "left_inside", "remaining")
-                rows.append({name: found[name] for name in shown})
-    show_rows(rows, as_json, "No thread holds that text.")
-
-
-def parse_age(context: click.Context, parameter: click.Parameter, age: str | None) -> Any:
-    if age is None:
-        return None
-    if not (match := re.fullmatch(r"(\d{1,5})([mhdw])", age)):
-        raise click.BadParameter("give minutes, hours, days or weeks, such as 90m, 12h, 30d or 2w.")
-    return datetime.now(UTC) - timedelta(**{UNITS[match[2]]: int(match[1])})
-
-
-@click.command()
-@target_argument
-@click.argument("thread_ids", nargs=-1)
-@click.option("--keep-last", type=click.IntRange(1), help="Checkpoints to keep in each thread.")
-@click.option(
-    "--older-than",
-    "cutoff",
-    metavar="AGE",
-    callback=parse_age,
-    help="Delete checkpoints older than this (30d, 12h), and threads that have no newer one.",
-)
-@dry_run_option
-@json_option
-def prune(
-    database: str,
-    thread_ids: tuple[str, ...],
-    keep_last: int | None,
-    cutoff: datetime | None,
-    dry_run: bool,
-    as_json: bool,
-) -> None:
-    """Delete old checkpoints of these threads, or of all, and erase what only they held."""
-    if keep_last is None and cutoff is None:
-        raise click.UsageError("Say what to delete, with --keep-last or --older-than.")
-    with open_checkpointer(database, write=not dry_run) as checkpointer:
-        ids = progress(chosen(checkpointer, thread_ids), "Pruning")
-        count = checkpointer.engine.prune(ids, keep_last, cutoff, dry_run)
-    summary = f"{'Would delete' if dry_run else 'Deleted'} {count:,} checkpoints."
-    click.echo(json.dumps({"checkpoints": count, "dry_run": dry_run}) if as_json else summary)
 
 
 @click.command()

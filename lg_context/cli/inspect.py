@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import add_messages
 
 from lg_context.checkpoint import PurgingCheckpointer
-from lg_context.cli import database
+from lg_context.cli import database, options
 from lg_context.messages.content import plain
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler
@@ -92,13 +92,13 @@ def _values(checkpointer: PurgingCheckpointer, config: RunnableConfig, key: str)
 
 
 @click.command()
-@database.target_argument
+@options.target_argument
 @click.argument("thread_id")
 @click.option("--checkpoint", help="A checkpoint's id. By default, the latest.")
 @click.option("--namespace", default="", help="A subgraph's namespace.")
 @click.option("--messages-key", default="messages", show_default=True)
 @click.option("--full", is_flag=True, help="Show whole texts, and each message that has left.")
-@database.json_option
+@options.json_option
 def inspect(thread_id: str, messages_key: str, full: bool, as_json: bool, **where: Any) -> None:
     """Show a thread as the model sees it: what is kept, cleared, summarized and recalled."""
     at = {"thread_id": thread_id, "checkpoint_ns": where["namespace"]}

@@ -4,13 +4,8 @@ import json
 
 import click
 
-from lg_context.cli.database import (
-    dry_run_option,
-    json_option,
-    open_checkpointer,
-    progress,
-    target_argument,
-)
+from lg_context.cli.database import open_checkpointer, progress
+from lg_context.cli.options import dry_run_option, json_option, target_argument
 
 
 def show(verb: str, counts: list[int], dry_run: bool, as_json: bool, **more: int) -> None:

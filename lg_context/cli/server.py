@@ -26,6 +26,7 @@ from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.thread import Thread
 from lg_context.cli.database import plain
 from lg_context.messages.redaction import Redactor
+from lg_context.messages.targets import Target
 from lg_context.upstream.channels import FORK
 
 PAGE = 100  # Runs or cron jobs fetched in one request.
@@ -127,9 +128,9 @@ class Server:
     def has(self, at: Address) -> bool:
         return bool(self.engine.find(at.config, limit=1))
 
-    def clear(self, text: str | None, dry_run: bool) -> Cleared:
+    def clear(self, text: Collection[Target] | None, dry_run: bool) -> Cleared:
         """Delete the runs that hold `text`. With None delete all, as inputs lack message ids."""
-        redact = Redactor([text]) if text else None
+        redact = Redactor(text) if text else None
         runs = listed(partial(self.client.runs.list, self.thread_id))
         doomed = [
             run["run_id"]

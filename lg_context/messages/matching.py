@@ -7,8 +7,12 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
+
+from lg_context.messages import targets
+from lg_context.messages.detectors import Span
+from lg_context.messages.targets import Target, Targets
 
 PLACEHOLDER = "[redacted]"
 MIN_BYTES = 4  # A shorter text to purge would match all over. A PIN is just long enough.
@@ -18,8 +22,6 @@ ESCAPE_DEPTH = 4
 """The most layers of escaping to undo. A URL in JSON in a JSON result in an error has four."""
 BASE64_LENGTH = 60
 """The fewest characters taken for base64. Its lines often have 64 or 76, and few words do."""
-
-Span = tuple[int, int]
 
 EMAIL = re.compile(r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+")
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -114,6 +116,16 @@ def check_text(text: str) -> None:
         )
 
 
+def to_purge(text: Targets | None, kinds: Any = ()) -> list[Target]:
+    """The checked targets of a purge or a search."""
+    listed = [] if text is None else targets.as_list(text)
+    for each in listed:
+        check_text(each) if isinstance(each, str) else targets.checked(each, "text")
+    if not (listed := [*listed, *targets.finders(kinds, "kinds")]):
+        raise ValueError("There is nothing to look for. Give a text, a pattern or a kind.")
+    return listed
+
+
 def is_token(text: str) -> bool:
     """Whether a text looks like an API key or a long number, and so may match inside a word."""
     if LONG_NUMBER.fullmatch(text):
@@ -133,28 +145,49 @@ class Found(NamedTuple):
     """The matches, in order and without overlaps."""
     inside: int
     """How many other occurrences lie inside a longer word, an address, a UUID or base64."""
+    rewritten: str | None = None
+    """The string as the user's functions changed it, if any did. `spans` are then of this."""
 
 
 class Matcher:
-    def __init__(self, texts: Collection[str]) -> None:
-        self.texts = {text.strip() for text in texts}
+    def __init__(self, wanted: Collection[Target]) -> None:
+        self.texts = {text.strip() for text in wanted if isinstance(text, str)}
+        self.finders = [finder for finder in wanted if not isinstance(finder, str)]
         self.patterns = {text: _pattern(fold(text)) for text in self.texts}
         self.anchors = list(map(_anchor, self.texts))
 
     def holds(self, string: str) -> bool:
-        return bool(self.find(string).spans)
+        found = self.find(string)
+        return bool(found.spans) or found.rewritten is not None
 
     def find(self, string: str) -> Found:
-        if not any(map(fold(string).__contains__, self.anchors)):
+        has_anchor = bool(self.anchors) and any(map(fold(string).__contains__, self.anchors))
+        if not (has_anchor or self.finders):
             return Found([], 0)
-        whole: list[Span] = []
+        text, whole, placing = self._found(string)
         partial: set[Span] = set()
-        for view, steps in _unescaped(string):
-            for is_whole, spans in self._search(view).items():
+        for view, steps in _unescaped(text):
+            found = self._search(view) if has_anchor else {}
+            for finder in placing if steps else ():
+                found.setdefault(True, []).extend(_placed(targets.matches(finder, view), view))
+            for is_whole, spans in found.items():
                 for escaping, source in reversed(steps) if spans else ():
                     spans = escaping.restore(source, spans)
                 (whole.extend if is_whole else partial.update)(spans)
-        return Found(_merged(whole), len(partial.difference(whole)))
+        rewritten = None if text == string else text
+        return Found(_merged(whole), len(partial.difference(whole)), rewritten)
+
+    def _found(self, string: str) -> tuple[str, list[Span], list[targets.Finder]]:
+        """The string after the functions that rewrite it, the others' matches, and those others."""
+        text, placing, spans = string, [], list[Span]()
+        for finder in self.finders:
+            if not isinstance(found := targets.matches(finder, text), str):
+                placing.append(finder)
+                spans += _placed(found, text)
+            elif found != text:
+                text = found
+                spans = [s for each in placing for s in _placed(targets.matches(each, text), text)]
+        return text, spans, placing
 
     def _search(self, string: str) -> dict[bool, list[Span]]:
         """Find the texts without undoing escapes. Whole matches go under True, others False."""
@@ -173,6 +206,20 @@ class Matcher:
                 found.setdefault(is_whole, []).append((start, end))
                 position = match.end() if is_whole else match.start() + 1
         return found
+
+
+def _placed(found: Iterator[Span] | str, string: str) -> list[Span]:
+    """A finder's matches, but for those in a placeholder, which a second pass must leave alone."""
+    size = len(PLACEHOLDER)
+    spans = () if isinstance(found, str) else found
+    placed = []
+    for start, end in spans:
+        # The n of a line break's escape is no part of the address that follows it.
+        if start and (escape := BACKSLASHES.pattern.match(string, start - 1)):
+            start = escape.end()
+        if start < end and string.find(PLACEHOLDER, max(0, end - size), start + size) < 0:
+            placed.append((start, end))
+    return placed
 
 
 def _pattern(folded: str) -> re.Pattern[str]:
@@ -198,7 +245,8 @@ def _unescaped(string: str) -> Iterator[tuple[str, list[tuple[Escaping, str]]]]:
     seen = {string}
     for view, steps in views:
         yield view, steps
-        for escaping in ESCAPINGS if len(steps) < ESCAPE_DEPTH else ():
+        may_be_escaped = len(steps) < ESCAPE_DEPTH and any(map(view.__contains__, "\\%&\x1b"))
+        for escaping in ESCAPINGS if may_be_escaped else ():
             if (plainer := escaping.undo(view)) not in seen:
                 seen.add(plainer)
                 views.append((plainer, [*steps, (escaping, view)]))

@@ -6,18 +6,21 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 from lg_context.messages.calls import is_call
+from lg_context.messages.detectors import KINDS, Span
 from lg_context.messages.fields import is_message, is_pair, role
 from lg_context.messages.matching import (
     BACKSLASHES,
+    EMAIL,
     LONG_NUMBER,
     PLACEHOLDER,
     Matcher,
-    Span,
     is_distinctive,
 )
+from lg_context.messages.targets import Finder, Target
 from lg_context.values import check_depth, is_label, parts, strings, with_parts
 
 # The fields of a message, a content block or a tool call that providers and code match on.
@@ -48,10 +51,12 @@ class Redactor:
     """
 
     def __init__(
-        self, texts: Collection[str], is_id: Callable[[str], bool] = lambda string: False
+        self, texts: Collection[Target], is_id: Callable[[str], bool] = lambda string: False
     ) -> None:
         self.matcher, self.is_id = Matcher(texts), is_id
-        self.distinctive = Matcher(list(filter(is_distinctive, self.matcher.texts)))
+        # A pattern of the user's may match any id by chance, but an address never does.
+        sure = [f if f in KINDS.values() else partial(_addresses, f) for f in self.matcher.finders]
+        self.distinctive = Matcher([*filter(is_distinctive, self.matcher.texts), *sure])
         self.numbers = {
             re.sub(r"\D", "", t) for t in self.matcher.texts if LONG_NUMBER.fullmatch(t)
         }
@@ -89,7 +94,9 @@ class Redactor:
 
     def is_number(self, number: str) -> bool:
         whole = number.removesuffix(".0")
-        return not self.matcher.texts.isdisjoint((number, whole)) or whole in self.numbers
+        if not self.matcher.texts.isdisjoint((number, whole)) or whole in self.numbers:
+            return True
+        return bool(self.matcher.finders) and self.matcher.find(whole).spans == [(0, len(whole))]
 
     def envelope(self, value: Any, depth: int) -> Any:
         """Redact a message, block or tool call, sparing the fields that providers match on."""
@@ -147,9 +154,10 @@ class Redactor:
 
     def string(self, string: str) -> str:
         found = self.matcher.find(string)
-        if found.spans and self.is_id(string):
+        if (found.spans or found.rewritten is not None) and self.is_id(string):
             return str(self.spare(string))
         self.left += found.inside
+        string = string if found.rewritten is None else found.rewritten
         pieces, position = list[str](), 0
         for (start, end), replacement in self.edits(string, found.spans) if found.spans else ():
             if start >= position:
@@ -192,6 +200,11 @@ class Redactor:
             holds = any(len(text) >= UNLIKELY_BYTES and text in data for text in texts)
         self.left += holds
         self.remains += holds
+
+
+def _addresses(finder: Finder, text: str) -> list[Span]:
+    spans = Matcher([finder]).find(text).spans if "@" in text else []
+    return [span for span in spans if EMAIL.fullmatch(text, *span)]
 
 
 def _is_prose(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """`ContextMiddleware`: the pipeline, run around each call of the agent's model."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack
@@ -18,6 +18,8 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from lg_context.flow import Flow, Request, arun, off_loop, run
+from lg_context.messages.screen import Screen
+from lg_context.messages.targets import Targets
 from lg_context.middleware.budgets import Budgets
 from lg_context.middleware.passed import as_passed
 from lg_context.middleware.unsaved import unsaved
@@ -27,7 +29,9 @@ from lg_context.nodes.base import Update, thread_id_of
 from lg_context.nodes.client import fitted
 from lg_context.nodes.editor import patch, window_of
 from lg_context.nodes.model import call_model
+from lg_context.nodes.redact import Redact
 from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
+from lg_context.provenance import PLAN
 from lg_context.upstream.middleware import Handler, around_the_model, has_middleware
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
@@ -44,8 +48,8 @@ class State(AgentState[Any]):
 class ContextMiddleware(AgentMiddleware[State, Any]):
     """Manages each model call's window as `build_agent` does, and takes the same options.
 
-    With a summarizer or embeddings, it acts after all other middleware wherever it is listed, so
-    that those two read no text that another masks. Otherwise it acts in its place.
+    With a summarizer, embeddings or `redact`, it acts after all other middleware wherever it is
+    listed, so that it sends nothing that another masks or adds. Otherwise it acts in its place.
     """
 
     state_schema = State
@@ -56,6 +60,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         *,
         summarizer: Model | None = None,
         embeddings: Embeddings | None = None,
+        redact: Targets | None = None,
         cache_breakpoints: bool = True,
         **options: Unpack[Options],
     ) -> None:
@@ -63,11 +68,13 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         self._name, self._cache_breakpoints = type(self).__name__, cache_breakpoints
         # Each request brings its own model, so to the budget it is one that a function chooses.
         base = Budget(max_input_tokens, model=lambda *_: None, **arguments(options, "budget"))
+        base.screen = Screen.of(redact)
+        self._redact = Redact(base.screen) if base.screen else None
         self.tools = own_tools(base, embeddings, options)
         self._budgets, self._later_budgets = Budgets(base, self.tools), Budgets(base, ())
         self._counter, self._acts_last = (
             base.counter,
-            not (summarizer is None and embeddings is None),
+            any(each is not None for each in (summarizer, embeddings, base.screen)),
         )
         self._pipeline = Pipeline(base, summarizer, embeddings, options)
         self._pipeline.be_known_by(self.tools[0])
@@ -142,16 +149,27 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
                 )
             return Request(partial(rest, managed), partial(rest, managed))
 
-        messages, is_masked = as_passed(request.messages, state["messages"])
+        given: Sequence[Any] = request.messages
+        kept: Sequence[Any] = state["messages"]
+        edit = Update()
+        if self._redact:
+            edit = yield from self._redact.flow(state, config)
+            given, kept = self._redact.screen.chat(given), self._redact.screen.chat(kept)
+        messages, is_masked = as_passed(given, kept)
         stored = yield from subgraphs.resumed(read_plan(state), messages, config)
-        before = window_of(messages, stored, budget)
+        before = window_of(messages, {**stored, **edit.pop(PLAN, {}).get("patch", {})}, budget)
         window = unsaved.carried_on(before)
         window = window.with_notes(masked=True) if is_masked else window
-        window = yield from self._pipeline.edit(window, config)
+        # An outage must not cost the thread the history that only its fallback has no room for.
+        if not (is_fallback := unsaved.is_falling_back(window)):
+            window = yield from self._pipeline.edit(window, config)
         # If this step fails, or other middleware calls again, the work so far is not done twice.
-        unsaved.keep(before, window, thread_id_of(config))
+        unsaved.keep(before, edited := window, thread_id_of(config))
         response, unfinished, window = yield from call_model(window, send)
-        update.update((yield from patch(state, before, window, config)))
+        unsaved.succeeded(before)
+        if is_fallback:
+            window = edited.with_notes(usage=window.plan["usage"])
+        update.update(edit | (yield from patch(state, before, window, config)))
         return replace(response, result=[*unfinished, *response.result]) if unfinished else response  # type: ignore[no-any-return]
 
     def _fitted(self, final: ModelRequest[Any], sent: ModelRequest[Any]) -> ModelRequest[Any]:

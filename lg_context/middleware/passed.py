@@ -9,14 +9,16 @@ from langchain_core.messages import BaseMessage
 
 from lg_context.messages.content import plain
 from lg_context.nodes.base import as_objects
-from lg_context.provenance import OURS
+from lg_context.provenance import LEADING, OURS
 
 
-def as_passed(given: list[Any], stored: Sequence[BaseMessage]) -> tuple[list[BaseMessage], bool]:
+def as_passed(
+    given: Sequence[Any], stored: Sequence[BaseMessage]
+) -> tuple[Sequence[BaseMessage], bool]:
     """The messages, each with an id, and whether any of the state's was changed or held back."""
     if len(given) == len(stored) and all(map(operator.is_, given, stored)):
         return given, False
-    messages = _with_ids(as_objects(given), stored)
+    messages = _with_ids(as_objects(list(given)), stored)
     passed = {message.id: message for message in messages}
     changed = (m for m in stored if passed.get(m.id) is not m)
     return messages, any(m.id not in passed or plain(passed[m.id]) != plain(m) for m in changed)
@@ -35,8 +37,8 @@ def _with_ids(messages: list[BaseMessage], stored: Sequence[BaseMessage]) -> lis
         elif at < len(stored) and stored[at].id not in present and stored[at].type == message.type:
             message, at = message.model_copy(update={"id": stored[at].id}), at + 1
         else:
-            place = f"{out[-1].id if out else ''} {plain(message)}"
-            update: dict[str, Any] = {"id": f"added:{zlib.crc32(place.encode(errors='replace'))}"}
+            place = zlib.crc32(str(out and out[-1].id).encode(errors="replace"))
+            update: dict[str, Any] = {"id": f"{LEADING if stored and not at else 'added:'}{place}"}
             # A reminder after the chat must not pass for the user's request.
             if 0 < at == len(stored) and message.type == "human":
                 update["additional_kwargs"] = {**message.additional_kwargs, OURS: "notice"}

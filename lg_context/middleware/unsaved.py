@@ -27,7 +27,19 @@ class Edit(NamedTuple):
 class Unsaved:
     def __init__(self) -> None:
         self._edits = Recent[str | None, Edit](KEPT)
+        self._limits = Recent[str | None, int](KEPT)
         provenance.listeners.add(self)
+
+    def is_falling_back(self, window: Window) -> bool:
+        """Whether a call for these messages has just failed, with a larger budget than this."""
+        last = window.messages[-1].id if window.messages else None
+        if window.budget.limit < (self._limits.get(last) or 0):
+            return True
+        self._limits.put(last, window.budget.limit)
+        return False
+
+    def succeeded(self, window: Window) -> None:
+        self._limits.take(window.messages[-1].id if window.messages else None)
 
     def keep(self, before: Window, after: Window, thread_id: str | None) -> None:
         """Remember the edit, if it wrote or started a summary. Any other is quick to make again."""

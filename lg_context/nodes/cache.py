@@ -15,6 +15,7 @@ from lg_context.cache.model_settings import describe
 from lg_context.cache.response_cache import Miss
 from lg_context.flow import Flow, blocking, call
 from lg_context.messages.kinds import is_request
+from lg_context.messages.screen import Screen
 from lg_context.models import Model, ModelFor, given_model, is_function, per_run
 from lg_context.nodes.base import Node, Update, as_mapping, as_objects, thread_id_of, with_value
 from lg_context.nodes.events import report
@@ -48,6 +49,8 @@ class CacheLookup(Node):
             raise TypeError(f"Expected a ResponseCache(path), not {type(cache).__name__}.")
         self.cache = cache
         self.messages_key = messages_key
+        self.screen: Screen | None = None
+        """An agent's `redact=`. A reply that has a match is not stored."""
         self.misses: Recent[tuple[str | None, Key], Miss] = Recent(_RUNNING_TURNS)
         self._model, self._system_prompt = (
             given_model(model),
@@ -138,6 +141,8 @@ class CacheStore(Node):
         miss = lookup.misses.take((thread_id, key))
         if reason := replies.unfit(messages[end:]):
             return {"reason": reason}
+        if lookup.screen and lookup.screen.chat(messages) is not messages:
+            return {"reason": "the turn holds something to redact"}
         if miss is None:
             return {"reason": "no lookup missed on this prompt"}
         origin = Origin(thread_id, [message.id for message in messages if message.id], miss.time)

@@ -50,6 +50,8 @@ class WindowNode(Node):
     ) -> Flow[Window]:
         messages = read_messages(state, self.messages_key)
         budget = yield from budget_for(self.budget, state, config)
+        # A run can get past the Redact node, as when it is resumed with an update.
+        messages = budget.screen.chat(messages) if budget.screen else messages
         if not planned:
             return window_of(messages, persist.plan_of(messages), budget)
         plan = yield from subgraphs.resumed(read_plan(state), messages, config)
@@ -127,9 +129,9 @@ def patch(
     state: Mapping[str, Any], before: Window, after: Window, config: RunnableConfig
 ) -> Flow[Update]:
     """The update that gives the state the plan of `after`. `before` is the window as read."""
-    stored, plan = read_plan(state), after.without_stale_views().plan
+    stored, plan = read_plan(state), (after := after.without_stale_views()).plan
     if plan is not before.plan:
-        yield from subgraphs.save(plan, config)
+        yield from subgraphs.save(before.plan, after, config)
     changes = {key: value for key, value in plan.items() if value != stored.get(key)}
     return {PLAN: {"patch": changes}} if changes else {}
 

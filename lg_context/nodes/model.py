@@ -96,11 +96,12 @@ class CallModel(WindowNode):
         self.speaker, self.settings = name, settings or {}
         self._clients = Recent[int, Client](CLIENTS)
         if not self.budget.model_varies:
-            self._client(self.model)
+            self._client(self.budget)
 
-    def _client(self, model: Any) -> Client:
-        if (client := self._clients.get(id(model))) is None:
-            self._clients.put(id(model), client := Client(model, self.budget))
+    def _client(self, budget: Budget) -> Client:
+        client = self._clients.get(id(budget.model))
+        if client is None or client.budget.tools.keys() != budget.tools.keys():
+            self._clients.put(id(budget.model), client := Client(budget.model, budget))
         return client
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
@@ -110,10 +111,9 @@ class CallModel(WindowNode):
             return call(fitted(model, window, self.cache_breakpoints), "invoke", prompt, config)
 
         before = yield from self.read(state, config, planned=PLAN in state)
-        client = self._client(before.budget.model)
+        client = self._client(before.budget)
         if client.own_tools is not None:
             counted = client.own_tools.with_system_prompt(before.budget.system_prompt)
-            counted = counted.sized_for(client.model) if counted.model_varies else counted
             before = window_of(before.messages, before.plan, counted)
         reply, unfinished, window = yield from call_model(before, send)
         for message in (*unfinished, reply):

@@ -4,8 +4,8 @@ Its parent hands it the chat and takes back only messages, so it would summarize
 each time. So its plan is also saved in a checkpoint namespace of its own, where erasures reach it.
 """
 
-import zlib
 from collections.abc import Sequence
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -16,6 +16,10 @@ from lg_context.flow import Flow, call
 from lg_context.provenance import PLAN
 from lg_context.upstream.config import checkpointer_of
 from lg_context.window.plan import VERSION, Plan, read_plan
+from lg_context.window.window import Window
+
+HANDED = "-handed"
+"""This suffix names the last plan whose summary covers only what the parent handed over."""
 
 
 def parents(config: RunnableConfig) -> list[str]:
@@ -32,26 +36,62 @@ def resumed(plan: Plan, messages: Sequence[BaseMessage], config: RunnableConfig)
     # With no reply yet, this is most likely a subagent's own task, which never comes back.
     if not saver or all(getattr(message, "type", "") != "ai" for message in messages):
         return plan
-    # One subgraph may be given several conversations, which their first messages tell apart.
-    first = zlib.crc32(str(messages[0].id).encode(errors="replace"))
-    path = (namespace.partition(":")[0] for namespace in parents(config))
-    home = "|".join([*path, f"{PLAN}-{first:08x}"])
-    saved = yield call(saver, "get_tuple", _at(home, config))
-    return {**(read_plan(saved.checkpoint["channel_values"]) if saved else {}), "home": home}
+    ids = {getattr(message, "id", None) for message in messages}
+    home = "|".join([*(namespace.partition(":")[0] for namespace in parents(config)), PLAN])
+    now = Plan(home=home, handed=messages[-1].id)
+    last = yield from _load(saver, home, config)
+    if not _covers(last, ids):
+        # A supervisor takes back only a worker's last reply, which voids a summary of its steps.
+        earlier = yield from _load(saver, home + HANDED, config)
+        last = earlier if earlier and _covers(earlier, ids) else last
+    if last and not ids.isdisjoint([last["handed"], last.get("cut") or ""]):
+        return {**last, **now}
+    return now if (yield from _are_the_parents(ids, saver, config)) else plan
 
 
-def save(plan: Plan, config: RunnableConfig) -> Flow[None]:
+def save(before: Plan, after: Window, config: RunnableConfig) -> Flow[None]:
     """Save a plan that came from `resumed`, for the subgraph's next start."""
-    if not ((home := plan.get("home")) and (saver := checkpointer_of(config))):
+    if not ((home := after.plan.get("home")) and (saver := checkpointer_of(config))):
         return
-    checkpoint = empty_checkpoint()
-    checkpoint["channel_values"] = {PLAN: {**plan, "version": VERSION}}
-    checkpoint["channel_versions"] = {PLAN: checkpoint["id"]}
-    metadata = {"source": "update", "step": -1, "parents": {}}
-    yield call(
-        saver, "put", _at(home, config), checkpoint, metadata, checkpoint["channel_versions"]
+    homes, summary = [home], after.summary
+    if summary and summary != before.get("summary"):
+        is_handed = after.index(summary["sources"][-1]) <= after.index(after.plan["handed"])
+        homes += [home + HANDED] * is_handed
+    for namespace in homes:
+        checkpoint = empty_checkpoint()
+        checkpoint["channel_values"] = {PLAN: {**after.plan, "version": VERSION}}
+        checkpoint["channel_versions"] = {PLAN: checkpoint["id"]}
+        metadata = {"source": "update", "step": -1, "parents": {}}
+        versions = checkpoint["channel_versions"]
+        yield call(saver, "put", _at(namespace, config), checkpoint, metadata, versions)
+
+
+def _load(saver: Any, namespace: str, config: RunnableConfig) -> Flow[Plan]:
+    saved = yield call(saver, "get_tuple", _at(namespace, config))
+    return read_plan(saved.checkpoint["channel_values"]) if saved else Plan()
+
+
+def _covers(plan: Plan, ids: set[Any]) -> bool:
+    """Whether the plan has no summary, or one that holds for these messages."""
+    summary = plan.get("summary")
+    return not summary or (summary["text"] is not None and ids.issuperset(summary["sources"]))
+
+
+def _are_the_parents(ids: set[Any], saver: Any, config: RunnableConfig) -> Flow[bool]:
+    """If these are copies with new ids, no later turn can use their summary, and removing the
+    originals would not erase it. A parent that shows no messages gets the benefit of the doubt."""
+    saved = yield call(saver, "get_tuple", {"configurable": _thread(config, parents(config)[:-1])})
+    values = saved.checkpoint["channel_values"].values() if saved else ()
+    lists = (value for value in values if isinstance(value, list))
+    theirs = {each.id for value in lists for each in value if isinstance(each, BaseMessage)}
+    return not theirs or not ids.isdisjoint(theirs)
+
+
+def _thread(config: RunnableConfig, namespaces: list[str]) -> dict[str, Any]:
+    return {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": "|".join(namespaces)}
+
+
+def _at(namespace: str, config: RunnableConfig) -> RunnableConfig:
+    return merge_configs(
+        config, {"configurable": _thread(config, [namespace]) | {"checkpoint_id": None}}
     )
-
-
-def _at(home: str, config: RunnableConfig) -> RunnableConfig:
-    return merge_configs(config, {"configurable": {"checkpoint_ns": home, "checkpoint_id": None}})

@@ -29,6 +29,11 @@ def runtime_of(config: Mapping[str, Any]) -> Runtime[Any] | None:
     return runtime
 
 
+def with_context(config: Any, context: Any) -> Any:
+    """A config for work outside a run, from which `runtime_of` reads this context."""
+    return {**config, "configurable": {**config["configurable"], RUNTIME: Runtime(context=context)}}
+
+
 def channels_of(config: Mapping[str, Any]) -> Mapping[str, BaseChannel[Any, Any, Any]]:
     """The channels of the graph that runs a node, or none outside a graph."""
     read = _of_node(config, READ)

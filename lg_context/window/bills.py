@@ -14,7 +14,7 @@ Bills = Mapping[str, Mapping[str, float]]
 
 FLAT_UP_TO, BAND = 128_000, 8000
 """Some prices rise past a size of prompt, so large calls are summed in bands of like size."""
-_WRITTEN = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_ENDS = ("cache_read", "cache_creation")
 
 
 def bill_of(reply: BaseMessage, role: str, model: str, counted: Tokens) -> Bills:
@@ -22,14 +22,19 @@ def bill_of(reply: BaseMessage, role: str, model: str, counted: Tokens) -> Bills
     about, usage = reply.response_metadata, reply.__dict__.get("usage_metadata") or {}
     details = usage.get("input_token_details") or {}
     if read := usage.get("input_tokens"):
-        cached = details.get("cache_read") or 0
-        written = details.get("cache_creation") or sum(details.get(key) or 0 for key in _WRITTEN)
+        # OpenAI's service tiers put their name before these keys.
+        cached, written = (
+            sum(n or 0 for k, n in details.items() if k.endswith(end)) for end in _ENDS
+        )
+        hour = details.get("ephemeral_1h_input_tokens") or 0
+        written = max(written, hour + (details.get("ephemeral_5m_input_tokens") or 0))
         # Some gateways leave the cached tokens out of the input.
         read += (cached + written) * (cached + written > read)
-        tokens = Tokens(read, cached, written, usage.get("output_tokens") or 0)
+        tokens = Tokens(read, cached, written, usage.get("output_tokens") or 0, hour)
     else:
         tokens = counted
-    figures = {"calls": 1, "estimated": int(not read), **tokens._asdict()}
+    has_other_prices = about.get("service_tier") in ("flex", "priority")
+    figures = {"calls": 1, "estimated": int(not read or has_other_prices), **tokens._asdict()}
     figures |= {"counted": counted.input, "cacheable": counted.cached}
     # OpenRouter, for one, states the price of each call.
     stated = about.get("cost", (about.get("token_usage") or {}).get("cost"))

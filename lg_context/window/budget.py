@@ -9,6 +9,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from lg_context.messages.content import as_json
 from lg_context.messages.kinds import is_filler
+from lg_context.messages.screen import Screen
 from lg_context.models import (
     Model,
     ModelFor,
@@ -110,6 +111,8 @@ class Budget:
             self.counter = Counter(max(2 * self.limit, EXACT_UP_TO))
         self.reply_schema = ""
         """The JSON schema of a structured reply, which is sent beside the tools."""
+        self.screen: Screen | None = None
+        """An agent's `redact=`, which every text passes on its way into a window."""
         self.forced = frozenset[str]()
         """The tools that a request makes the model call, and that so must always be on offer."""
         self._say(system_prompt)
@@ -131,6 +134,8 @@ class Budget:
         self.system_prompt_for = per_run("system_prompt", given) if is_function(given) else None
         """The function that makes the system prompt, which until then is None."""
         self.system_prompt = None if self.system_prompt_for else system_message(given)
+        if self.screen and self.system_prompt:
+            self.system_prompt = self.screen(self.system_prompt)
 
     def _carry(self, tools: Sequence[Any]) -> None:
         self.tools: dict[str, Any] = {}

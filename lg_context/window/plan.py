@@ -47,6 +47,8 @@ class Plan(TypedDict, total=False):
     """Whether a parent graph handed this plan over, and so will keep it."""
     home: str
     """The checkpoint namespace that keeps the plan of a subgraph whose parent does not."""
+    handed: str | None
+    """The last of the messages that such a subgraph was started with."""
     masked: bool
     """Whether other middleware changes the messages, so that the state's may not be sent out."""
     cut: str | None

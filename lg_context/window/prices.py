@@ -1,11 +1,13 @@
 """Prices, and what a group of calls costs at them."""
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 OUTPUT = 5
 """If it is not given, output is taken to cost so many times input, as with most providers."""
+PRECISION = 1024  # Fractions of a power of two add up exactly.
+HOUR_SURCHARGE = 0.75  # Claude's cache costs twice the input for an hour, and not 1.25 times.
 
 
 class Cost(float):
@@ -32,6 +34,8 @@ class Tokens(NamedTuple):
     cached: float = 0
     written: float = 0
     output: float = 0
+    for_an_hour: float = 0
+    """The part of `written` that is kept for an hour, at a higher price."""
 
 
 class Fees(NamedTuple):
@@ -77,6 +81,7 @@ class Prices:
             own = fresh * _price(self.summarizer_input, 0.2 * self.input)
             return (cached + own + tokens.output * self.summarizer_output) / 1e6
         written = tokens.written * _price(self.cache_write, 1.25 * self.input)
+        written += tokens.for_an_hour * HOUR_SURCHARGE * self.input
         plain = (fresh - tokens.written) * self.input
         return (cached + written + plain + tokens.output * self.output) / 1e6
 
@@ -89,13 +94,16 @@ def listed(tokens: Tokens, calls: int, model: str, provider: str) -> float | Non
     """The cost of so many like calls by `genai-prices`, or None if it does not list the model."""
     from genai_prices import Usage, calc_price
 
-    # A large prompt can have a higher price, so it is an average call that is priced.
+    # A large prompt can have a higher price, so it is an average call that is priced. Its parts
+    # are rounded down, since they must not add up to more than the whole.
+    each = Tokens(*(math.floor(PRECISION * count / calls) / PRECISION for count in tokens))
     names = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
-    each: Mapping[str, Any] = {name: n / calls for name, n in zip(names, tokens, strict=True)}
+    given: dict[str, Any] = dict(zip((*names, "cache_write_1h_tokens"), each, strict=True))
     # OpenAI's client also reaches other makers' models, and a gateway's have a slash in their name.
-    for seller in ("openrouter",) * ("/" in model) + (provider or None, None):
+    others = ["openrouter"] * ("/" in model) + [None] if provider in ("", "openai") else []
+    for seller in filter(lambda name: name != "", [provider, *others]):
         try:
-            return calls * float(calc_price(Usage(**each), model, provider_id=seller).total_price)
+            return calls * float(calc_price(Usage(**given), model, provider_id=seller).total_price)
         except LookupError:
             continue
     return None

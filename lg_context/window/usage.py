@@ -54,7 +54,7 @@ class Usage:
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Usage":
         """From a graph's state or result. If that has no plan, its replies' figures are summed."""
-        if PLAN in state or "messages" not in state:
+        if "usage" in (state.get(PLAN) or ()) or "messages" not in state:
             totals = read_plan(state).get("usage", {})
         else:
             totals = reduce(_with_reply, state["messages"], {})
@@ -80,8 +80,13 @@ class Usage:
             tokens = scale * self.unmanaged_tokens
             cached = scale * hits * self.unmanaged_cacheable_tokens
             written = (tokens - cached) * was.written / max(1, was.input - was.cached)
-            would = Tokens(tokens, cached, written, was.output)
-            total += priced(name, would, int(figures["calls"]), prices)[0]
+            would = Tokens(
+                tokens, cached, written, was.output, written * was.for_an_hour / max(1, was.written)
+            )
+            theirs, ours = (
+                priced(name, each, int(figures["calls"]), prices)[0] for each in (would, was)
+            )
+            total += theirs * (dollars(name, figures, prices)[0] / ours if ours else 1)
         return Cost(total, is_estimate=True)
 
     def _entries(self) -> Bills:

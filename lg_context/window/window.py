@@ -1,15 +1,15 @@
 """The window: a prompt measured against its budget. Each edit gives a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any, Unpack
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_context.messages.fields import field
 from lg_context.messages.kinds import is_filler
-from lg_context.provenance import PLAN
+from lg_context.provenance import LEADING, PLAN
 from lg_context.window.budget import Budget
 from lg_context.window.options import Size, in_tokens
 from lg_context.window.own_tools import READ_TOOL
@@ -145,8 +145,14 @@ class Window(Prompt):
         return parts
 
     def _movable(self) -> list[Step]:
-        own = (i for i in range(self.head, len(self.messages)) if not is_filler(self.messages[i]))
-        first, pin = max(islice(own, self.budget.keep_first), default=-1), self.budget.pin
+        own: Iterator[int] = (
+            i for i in range(self.head, len(self.messages)) if not is_filler(self.messages[i])
+        )
+        own = dropwhile(lambda i: str(self.messages[i].id).startswith(LEADING), own)
+        opening = list(islice(own, self.budget.keep_first + 1))
+        # A message that middleware adds anew each time may change, so no summary may cover it.
+        first = opening[-1] - 1 if len(opening) > self.budget.keep_first else len(self.messages)
+        pin = self.budget.pin
         return [
             step
             for step in self.history

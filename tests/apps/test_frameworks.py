@@ -4,9 +4,10 @@ import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
-from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.messages import AIMessage, RemoveMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
 
@@ -162,3 +163,40 @@ def test_what_a_deep_agent_adds_after_our_place_is_counted_and_costs_no_words():
     talk(graph, 15)
     assert "Always answer in French." in text_of(model.prompts[-1])
     assert Budget(8000, tools=model.offered[-1]).count(model.prompts[-1]) <= 8000
+
+
+def around(agent, given, saver):
+    """A parent whose one node calls the agent with what `given` makes of the chat."""
+
+    def call(state):
+        return {"messages": agent.invoke({"messages": given(state["messages"])})["messages"][-1:]}
+
+    return StateGraph(MessagesState).add_node(call).add_edge(START, "call").compile(saver)
+
+
+def test_a_subgraph_that_gets_a_new_system_message_each_time_keeps_its_summary():
+    agent = member("agent", "ann", scripted(words(100)), [], summarizer := note_taker())
+    talk(around(agent, lambda chat: [SystemMessage("Be kind."), *chat], InMemorySaver()), 30)
+    assert 1 <= len(summarizer.prompts) <= 8
+
+
+def test_no_summary_is_kept_of_copies_that_a_removal_could_not_reach(tmp_path):
+    saver = PurgingCheckpointer(SqliteSaver(connect(path := tmp_path / "chat.db")), keep_last=1)
+    agent = member("agent", "ann", scripted(words(100)), [], note_taker())
+    graph = around(agent, lambda chat: [(m.type, m.text) for m in chat], saver)
+    send(graph, [user(f"My key is {SECRET}.", id="secret")])
+    talk(graph, 15)
+    graph.update_state(THREAD, {"messages": [RemoveMessage("secret")]})
+    assert SECRET.encode() not in file_bytes(path)
+
+
+def test_a_workers_dropped_steps_do_not_void_its_summary_of_the_chat():
+    def script(prompt):
+        return calling("fetch", page=1) if prompt[-1].name != "fetch" else words(150)
+
+    summarizer, saver = note_taker(), InMemorySaver()
+    agent = member("agent", "ann", scripted(script), [fetch], summarizer, limit=3500)
+    graph = around(agent, list, saver)
+    send(graph, "The first turn.")
+    talk(graph, 25)
+    assert 1 <= sum("The first turn." in text_of(prompt) for prompt in summarizer.prompts) <= 3

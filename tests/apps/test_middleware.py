@@ -122,3 +122,18 @@ def test_a_turn_after_a_failed_one_has_its_summary_unless_a_source_is_gone(remov
         send(graph, [*earlier, user("On.")])
     send(graph, [*[RemoveMessage(earlier[3].id)] * removes, user("Again.")])
     assert len(summarizer.prompts) == 1 + removes
+
+
+def test_a_changing_message_before_the_chat_stays_and_voids_no_summary():
+    @wrap_model_call
+    def clock(request, handler):
+        now = HumanMessage(f"It is {len(model.prompts)} o'clock.")
+        return handler(request.override(messages=[now, *request.messages]))
+
+    model, summarizer = scripted(words(100)), scripted("Notes.")
+    ours = ContextMiddleware(2500, summarizer=summarizer)
+    graph = create_agent(model, middleware=[clock, ours], checkpointer=InMemorySaver())
+    for _ in range(30):
+        send(graph, words(100))
+    assert 1 <= len(summarizer.prompts) <= 8
+    assert model.prompts[-1][0].text == "It is 29 o'clock."

@@ -10,9 +10,11 @@ from langchain.agents.structured_output import (
     StructuredOutputValidationError,
     ToolStrategy,
 )
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, MessagesState
+from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 from pydantic import BaseModel, Field
@@ -132,3 +134,30 @@ def test_forget_runs_before_the_model(forget):
     send(graph, f"My key is {SECRET}.")
     send(graph, f'Forget "{SECRET}"')
     assert SECRET not in repr([model.prompts[-1], list(saver.list(None))])
+
+
+def test_a_turn_that_a_tool_ends_has_no_structured_response():
+    direct = StructuredTool.from_function(look, return_direct=True)
+    model = in_order(calling(("Weather", PORTO)), calling(("look", {"q": "x"})))
+    graph = build_agent(
+        model, [direct], None, 3000, response_format=Weather, checkpointer=InMemorySaver()
+    )
+    assert send(graph, "One.")["structured_response"]
+    assert send(graph, "Two.")["structured_response"] is None
+    graph.update_state(THREAD, {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES)]})
+
+
+def test_agents_that_share_a_cache_answer_in_their_own_names(tmp_path):
+    cache = ResponseCache(tmp_path / "cache.db")
+    for name in ("ann", "bob"):
+        graph = build_agent(scripted(), max_input_tokens=900, cache=cache, name=name)
+        assert graph.invoke({"messages": "Hi."})["messages"][-1].name == name
+
+
+def test_a_state_may_have_keys_that_langgraph_fills_in():
+    class State(MessagesState):
+        remaining_steps: RemainingSteps
+
+    assert build_agent(scripted(), max_input_tokens=900, state_schema=State).invoke(
+        {"messages": "?"}
+    )

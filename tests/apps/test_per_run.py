@@ -7,6 +7,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware
 from langchain.chat_models import init_chat_model
 from langchain_core.runnables import ConfigurableField
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -20,11 +21,12 @@ from lg_context import (
     ResponseCache,
     Trim,
     build_agent,
+    compact,
     model_input,
 )
 from lg_context.flow import run
 from lg_context.nodes.per_run import budget_for
-from tests.support import assert_valid, chat, pipeline, scripted, send, text_of, user, words
+from tests.support import THREAD, assert_valid, chat, pipeline, scripted, send, text_of, user, words
 
 count = Budget(100_000).count
 DOCUMENTS = words(1500)
@@ -174,3 +176,36 @@ def test_a_fallback_with_no_profile_gets_the_first_models_prompt():
     second = scripted()
     send(pipeline(CallModel(sized(2000, down).with_fallbacks([second]))), [*chat(40), user("?")])
     assert 500 < count(second.prompts[0]) <= 1900
+
+
+def test_a_chosen_model_that_has_tools_bound_is_offered_only_those():
+    model, tools = (
+        scripted(),
+        [StructuredTool.from_function(look, name=f"t{n}") for n in range(150)],
+    )
+    build_agent(lambda *_: model.bind_tools(tools[7:8]), tools, None, 3000).invoke(
+        {"messages": "?"}
+    )
+    assert [tool["function"]["name"] for tool in model.offered[0]] == ["t7"]
+
+
+def test_a_prompt_that_needs_the_runs_context_lets_the_thread_be_updated_and_compacted():
+    def greeting(state, runtime):
+        return runtime.context.name
+
+    graph = build_agent(scripted(), [look], greeting, 9000, checkpointer=InMemorySaver())
+    graph.invoke({"messages": [*chat(20), user("?")]}, THREAD, context=Plan("free"))
+    assert compact(graph, THREAD, context=Plan("free")) > 0
+    graph.update_state(THREAD, {"messages": [user("More.")]}, as_node="tools")
+    assert graph.invoke(None, THREAD, context=Plan("free"))["messages"][-1].text == "OK."
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_outage_costs_the_first_model_no_history(order):
+    first = sized(90_000, lambda prompt: down(prompt) if len(first.prompts) == 1 else "OK.")
+    ours = ContextMiddleware(summarizer=(summarizer := scripted("Notes.")))
+    listed = [ModelFallbackMiddleware(sized(2000)), ours][::order]
+    graph = create_agent(first, middleware=listed, checkpointer=InMemorySaver())
+    send(graph, [*chat(20), user("One.")])
+    send(graph, "Two.")
+    assert (len(first.prompts[-1]), summarizer.prompts) == (43, [])

@@ -64,13 +64,13 @@ def test_expiry_deletes_old_checkpoints_and_idle_threads(backend):
     graph.invoke(say("old"), THREAD)
     moment = datetime.now(UTC)
     graph.invoke(say("new"), THREAD)
-    assert checkpointer.expire(timedelta(days=1)) == 0
-    assert checkpointer.expire(timedelta(0), dry_run=True) == 15
+    assert checkpointer.expire(timedelta(days=1)).checkpoints == 0
+    assert checkpointer.expire(timedelta(0), dry_run=True).checkpoints == 15
     store = (checkpointer.target if backend.is_async else checkpointer).engine
     assert store.database.call(lambda: store.prune(["idle", "t"], None, moment, False)) == 12
     assert (count(checkpointer), now(graph)) == (3, ["old", "re:old", "new", "re:new"])
     backend.assert_gone()
-    assert checkpointer.expire(timedelta(0)) == 3
+    assert checkpointer.expire(timedelta(0)).checkpoints == 3
     assert count(checkpointer, None) == 0
 
 

@@ -61,9 +61,28 @@ def test_each_call_has_the_listed_price_for_its_size():
     assert not usage.cost().is_estimate
 
 
+def test_an_hours_cache_and_a_service_tiers_keys_are_read():
+    hour = usage_after(reporting(ephemeral_1h_input_tokens=5000, cache_creation=0))
+    assert hour.cost() == pytest.approx(hour.cost(PRICES)) == (5000 * 6 + 1500) / 1e6
+    flex = usage_after(reporting(about=CLAUDE | {"service_tier": "flex"}, flex_cache_read=5000))
+    assert flex.cost() == pytest.approx(listed(5000, cache_read_tokens=5000))
+    assert flex.cost().is_estimate
+
+
+def test_calls_that_are_wholly_cached_or_written_can_be_priced_in_any_number():
+    calls = [reporting(1000 + n, cache_read=333, cache_creation=667 + n) for n in range(7)]
+    assert all(usage_after(*calls[:count]).cost() > 0 for count in (3, 6, 7))
+
+
+def test_a_local_model_does_not_have_the_price_of_a_hosted_one():
+    local = {"model_name": "deepseek-r1", "model_provider": "ollama"}
+    assert usage_after(reporting(about=local)).cost().is_estimate
+
+
 def test_a_price_that_the_provider_states_is_taken():
     usage = usage_after(reporting(about={"token_usage": {"cost": 0.25}}))
     assert (usage.cost(), usage.cost(PRICES), usage.cost().is_estimate) == (0.25, 0.25, False)
+    assert usage.unmanaged_cost() == pytest.approx(0.25, rel=0.02)
 
 
 def test_an_estimate_is_named():

@@ -11,6 +11,8 @@ from lg_context.cache.digests import digest
 from lg_context.cache.entries import Entry, Hit, Key, Origin, Place
 from lg_context.cache.store import sources
 from lg_context.cache.store.tables import JOINED, Query, column
+from lg_context.messages.matching import Matcher
+from lg_context.messages.targets import Targets, as_list
 from lg_context.storage.sql import BATCH, batches, placeholders
 
 CANDIDATES = 128
@@ -146,12 +148,13 @@ class Store(ABC):
                 if not sql("SELECT 1 FROM @entries WHERE thread = ? LIMIT 1", thread):
                     sql("DELETE FROM @sources WHERE thread = ?", thread)
 
-    def _holding(self, sql: Query, text: str, entries: list[int]) -> list[int]:
+    def _holding(self, sql: Query, text: Targets, entries: list[int]) -> list[int]:
+        matcher = Matcher(as_list(text))
         return [
             row[0]
             for marks, batch in batches(entries)
             for row in sql(f"SELECT e.id, b.body FROM {JOINED} WHERE e.id IN ({marks})", *batch)
-            if Entry(*row).holds(text)
+            if Entry(*row).holds(matcher)
         ]
 
     def _remove(self, choose: Callable[[Query], list[int]]) -> int:
@@ -174,7 +177,11 @@ class Store(ABC):
         return self._remove(choose)
 
     def erase(
-        self, thread_id: str, message_ids: Collection[str] | None, text: str | None, dry_run: bool
+        self,
+        thread_id: str,
+        message_ids: Collection[str] | None,
+        text: Targets | None,
+        dry_run: bool,
     ) -> int:
         thread = digest(thread_id)
 

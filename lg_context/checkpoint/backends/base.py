@@ -3,7 +3,7 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
@@ -61,6 +61,7 @@ class Transaction(Sql):
     BLOB: ClassVar[str]
     BODY: ClassVar[str]
     RUN_ID: ClassVar[str]
+    HAS_KEY: ClassVar[str]
     SIZE: ClassVar[str]
     has_files: ClassVar[bool] = False
 
@@ -109,6 +110,36 @@ class Transaction(Sql):
         """How many checkpoints each thread has."""
         counts = self.rows("SELECT thread_id, count(*) FROM checkpoints GROUP BY 1 ORDER BY 1")
         return {row[0]: row[1] for row in counts}
+
+    def threads_after(self, last: str | None, limit: int) -> list[str]:
+        """The next ids of threads that have checkpoints, in the database's own order."""
+        where, params = ("", []) if last is None else ("WHERE thread_id > ?", [last])
+        query = f"SELECT DISTINCT thread_id FROM checkpoints {where} ORDER BY 1 LIMIT {limit:d}"
+        return [row[0] for row in self.rows(query, params)]
+
+    def threads_where(self, filter: Mapping[str, Any]) -> set[str]:
+        """The threads with a checkpoint whose metadata matches. No checkpoint is decoded."""
+        where, params = self.matching(filter)
+        return {
+            row[0]
+            for row in self.rows(f"SELECT DISTINCT thread_id FROM checkpoints {where}", params)
+        }
+
+    def matching(self, filter: Mapping[str, Any]) -> tuple[str, Sequence[Any]]:
+        return self.saver.where(None, filter, None)  # type: ignore[attr-defined,no-any-return]
+
+    def thread_count(self) -> int:
+        return int(self.rows("SELECT count(DISTINCT thread_id) FROM checkpoints")[0][0])
+
+    def without_checkpoints(self) -> list[str]:
+        """The threads that only our tables know, as after a stock saver's `delete_thread`."""
+        theirs = "SELECT 1 FROM checkpoints c WHERE c.thread_id = t.thread_id"
+        found = self.rows(f"SELECT thread_id FROM lg_context_threads t WHERE NOT EXISTS ({theirs})")
+        return [row[0] for row in found]
+
+    def has_key(self, key: str) -> bool:
+        """Whether any checkpoint's metadata has this key."""
+        return bool(self.rows(f"SELECT 1 FROM checkpoints WHERE {self.HAS_KEY} LIMIT 1", [key]))
 
     def heads(self, thread_id: str) -> list[Address]:
         """The newest checkpoint of each of a thread's namespaces."""

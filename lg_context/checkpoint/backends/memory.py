@@ -5,8 +5,9 @@ import sqlite3
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from heapq import nsmallest
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -79,6 +80,37 @@ class MemoryTransaction(SqliteTransaction):
     def threads(self) -> dict[str, int]:
         counts = {id_: sum(map(len, ns.values())) for id_, ns in self.saver.storage.items()}
         return {id_: count for id_, count in sorted(counts.items()) if count}
+
+    def threads_after(self, last: str | None, limit: int) -> list[str]:
+        later = (id_ for id_ in self.saver.storage if last is None or id_ > last)
+        return nsmallest(limit, filter(self.exists, later))
+
+    def exists(self, thread_id: str) -> bool:
+        return any(self.saver.storage.get(thread_id, {}).values())
+
+    def threads_where(self, filter: Mapping[str, Any]) -> set[str]:
+        # MessagePack holds a string as it is, so most metadata need not be decoded to be ruled out.
+        needed = [
+            value.encode(errors="replace") for value in filter.values() if isinstance(value, str)
+        ]
+        return {
+            thread_id
+            for thread_id, namespaces in self.saver.storage.items()
+            for checkpoints in namespaces.values()
+            for _, stored, _ in checkpoints.values()
+            if stored[0] != "msgpack" or not needed or needed[0] in stored[1]
+            if filter.items() <= self.saver.serde.loads_typed(stored).items()
+        }
+
+    def thread_count(self) -> int:
+        return len(self.threads())
+
+    def without_checkpoints(self) -> list[str]:
+        known = (row[0] for row in self.conn.execute("SELECT thread_id FROM lg_context_threads"))
+        return [thread_id for thread_id in known if not self.exists(thread_id)]
+
+    def has_key(self, key: str) -> bool:
+        return any(key in self.metadata(at) for at in self.find(None))
 
     def heads(self, thread_id: str) -> list[Address]:
         namespaces = self.saver.storage.get(thread_id, {}).items()

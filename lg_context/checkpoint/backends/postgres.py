@@ -29,6 +29,7 @@ UNLIMITED_POOL_WORKERS = 32
 
 class PostgresTransaction(Transaction):
     WRITES, BLOB, BODY, RUN_ID = "checkpoint_writes", "blob", "body", "metadata ->> 'run_id'"
+    HAS_KEY = "metadata -> ?::text IS NOT NULL"
     SIZE = f"SELECT sum(pg_total_relation_size(t)) FROM unnest('{{{TABLES}}}'::regclass[]) t"
     saver: BoundSaver
 

@@ -1,8 +1,9 @@
 """SQLite. Items' bodies have a table of their own, for the reason that `storage.sqlite` gives."""
 
 import asyncio
+import json
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -41,11 +42,21 @@ class SqliteTransaction(sqlite.SqliteSql, Transaction):
     WRITES, BLOB = "writes", "value"
     BODY = "(SELECT data FROM lg_context_bodies WHERE id = body)"
     RUN_ID = "json_extract(CAST(metadata AS TEXT), '$.run_id')"
+    HAS_KEY = "json_extract(CAST(metadata AS TEXT), '$.' || ?) IS NOT NULL"
     SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     has_files = True
 
     def __init__(self, conn: sqlite3.Connection, saver: Any) -> None:
         self.conn, self.saver = conn, saver
+
+    def matching(self, filter: Mapping[str, Any]) -> tuple[str, Sequence[Any]]:
+        """Most rows are ruled out by a search of their bytes, several times faster than as JSON."""
+        where, params = super().matching(filter)
+        value = next(iter(filter.values()))
+        if not (isinstance(value, str) and json.dumps(value) == f'"{value}"'):
+            return where, params
+        first = "WHERE CAST(metadata AS TEXT) LIKE ? AND"
+        return where.replace("WHERE", first, 1), [f'%"{value}"%', *params]
 
     def keep(self, body: bytes) -> Any:
         return self.conn.execute("INSERT INTO lg_context_bodies VALUES (NULL, ?)", [body]).lastrowid

@@ -7,6 +7,7 @@ If the value is nothing but its one hole, the head is instead one of `FORMS`.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import ormsgpack
@@ -152,6 +153,11 @@ def manifest_of(saved: CheckpointTuple) -> Manifest | None:
     if isinstance(checkpoint, Manifest):
         return checkpoint
     return checkpoint["channel_values"].get(CHANNEL)  # type: ignore[no-any-return]
+
+
+def written_at(saved: CheckpointTuple) -> datetime:
+    manifest = manifest_of(saved)
+    return datetime.fromisoformat((manifest.checkpoint if manifest else saved.checkpoint)["ts"])
 
 
 class ReferenceSerde:

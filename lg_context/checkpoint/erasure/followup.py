@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from lg_context import provenance
@@ -48,6 +48,12 @@ def add(tx: Transaction, kind: str, thread_id: str = "", address: str = "") -> T
     return task
 
 
+def renew(tx: Transaction, kind: str) -> None:
+    """Add a task for the whole file, which covers the earlier ones of its kind."""
+    tx.run("DELETE FROM lg_context_tasks WHERE kind = ?", [kind])
+    add(tx, kind)
+
+
 def select(tx: Transaction, kinds: Collection[str], thread_id: str | None = None) -> list[Task]:
     where = f"kind IN ({','.join('?' * len(kinds))})"
     params = list(kinds) if thread_id is None else [*kinds, thread_id]
@@ -67,9 +73,9 @@ def schedule(thread: Thread) -> list[Task]:
     """Store the tasks that this transaction's erasure leaves, and return those for caches."""
     tx = thread.tx
     if tx.has_files:
-        add(tx, TRUNCATE)
+        renew(tx, TRUNCATE)
         if thread.rewritten or select(tx, [RESIDUE], thread.id):
-            add(tx, REBUILD)
+            renew(tx, REBUILD)
     return [add(tx, HOLDER, thread.id, address) for address in thread.row.holders]
 
 
@@ -79,7 +85,7 @@ def tell_listeners(thread_id: str) -> None:
 
 
 def erase_from(
-    address: str, thread_id: str, ids: Collection[str] | None, text: str | None, dry_run: bool
+    address: str, thread_id: str, ids: Collection[str] | None, text: Any, dry_run: bool
 ) -> int | None:
     """Erase from one cache and return the count, or None on failure. `ids=None` erases all."""
     try:
@@ -120,7 +126,7 @@ class Followup:
         self.retry_at = time.monotonic() + RETRY_SECONDS
 
     def erase_from_caches(
-        self, tasks: list[Task], ids: Collection[str] | None = None, text: str | None = None
+        self, tasks: list[Task], ids: Collection[str] | None = None, text: Any = None
     ) -> tuple[int, list[str]]:
         """Return how many entries were erased, and the addresses that were not reached."""
         counts = {
@@ -131,13 +137,14 @@ class Followup:
             self.retry_later()
         return sum(filter(None, counts.values())), unreached
 
-    def clean_files(self, patience: float | None = None, *, rewrite_now: bool = False) -> None:
+    def clean_files(self, patience: float | None = None, *, rewrite_now: bool = False) -> bool:
         """Leave no erased byte in the files, or raise.
 
-        Unless `rewrite_now`, a large file is rewritten later, in a background thread.
+        Unless `rewrite_now`, a large file is rewritten later, in a background thread, and then
+        this returns false.
         """
         if not self.database.has_files:
-            return
+            return True
         try:
             tasks = self.pending(TRUNCATE, REBUILD)
             rebuilds = [task for task in tasks if task.kind == REBUILD]
@@ -149,12 +156,16 @@ class Followup:
                 self.log_is_dirty = False
                 residues = self.pending(RESIDUE)
                 self.database.rebuild()
+                # The old pages stay in the file until the log, with the new ones, is emptied.
+                with self.database.transaction(write=True) as tx:
+                    tasks.append(add(tx, TRUNCATE))
                 self.done(rebuilds + residues)
             self.log_is_dirty = bool(tasks)
             if tasks:
                 self.database.truncate(PATIENCE if patience is None else patience)
                 self.done([task for task in tasks if task.kind == TRUNCATE])
             self.log_is_dirty = False
+            return all(task in tasks for task in rebuilds)
         except Exception as error:
             self.retry_later()
             raise IncompleteErasureError(

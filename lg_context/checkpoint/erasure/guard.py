@@ -5,11 +5,12 @@ we know which erasures came after it read the thread. Any other writer is judged
 checkpoint that it builds on, and by whether it still holds what that checkpoint has lost.
 """
 
+from functools import partial
 from typing import Any
 
 from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import templates
-from lg_context.checkpoint.erasure import copies
+from lg_context.checkpoint.erasure import copies, screening
 from lg_context.checkpoint.erasure.runs import Run
 from lg_context.checkpoint.items import MESSAGE, OTHERS, PACKED, REMOVAL, Item
 from lg_context.checkpoint.thread import Thread
@@ -18,6 +19,7 @@ from lg_context.messages.kinds import is_stand_in
 from lg_context.messages.matching import Matcher
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor, recover
+from lg_context.messages.targets import Target
 from lg_context.provenance import PLAN, Derived
 from lg_context.upstream.channels import RESUME, is_internal
 
@@ -38,7 +40,7 @@ class Guard:
         """
         row = thread.row
         self.thread, self.run, self.at, self.is_current = thread, run, at, is_current
-        self.texts = run.texts if run else set()
+        self.texts: set[Target] = run.texts if run else set()
         self.unredacted = not self.knows(row.last_redaction, at if run else under or at)
         """Whether the writer may hold a text that was redacted."""
         self.unpurged = run is not None and not self.knows(row.last_purge, at)
@@ -162,7 +164,8 @@ class Guard:
             value = plain
         for item in earlier if self.unredacted else ():
             self.learn(item.value, value)
-        return self.redact(value)
+        value = self.redact(value)
+        return value if self.at is None else screening.of_message(self.thread, self.run, value)
 
     def learn(self, stored: Any, value: Any) -> None:
         texts = recover(stored, value, self.thread.row.redacted_lengths)
@@ -171,7 +174,10 @@ class Guard:
 
     def value(self, channel: str, kind: str, value: Any) -> Any:
         """The value or template, without any text that was purged since the writer read it."""
-        return templates.edit(kind, value, lambda part: self.redact(part, channel, kind))
+        value = templates.edit(kind, value, lambda part: self.redact(part, channel, kind))
+        if self.at is None:
+            return value
+        return templates.edit(kind, value, partial(screening.of_value, self.thread, channel, kind))
 
     def redact(self, value: Any, channel: str = "", kind: str = "") -> Any:
         if not (self.unredacted and self.texts):
@@ -186,6 +192,8 @@ class Guard:
     def outdates(self, record: Derived) -> bool:
         """Whether a record that is new to the thread may have been made from erased text."""
         if self.superseded or (self.unredacted and (self.run or self.caught)):
+            return True
+        if self.at is not None and screening.withholds(self.thread, self.run, record):
             return True
         if not self.thread.row.erasures:
             return False

@@ -5,8 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from pydantic import BaseModel
-
 from lg_context.checkpoint.codec import objects
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.decoder import Decoder
@@ -17,7 +15,7 @@ from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import is_message
 from lg_context.provenance import UnloadableError
 from lg_context.upstream.channels import is_internal
-from lg_context.values import parts, walk
+from lg_context.values import is_valid, walk
 
 StateClasses = Callable[[], Mapping[type, Collection[str]]]
 
@@ -63,11 +61,4 @@ def checked(thread: Thread, redaction: Redaction, classes: StateClasses) -> Iter
 
 
 def _is_valid_object(value: Any) -> bool:
-    if objects.is_container(value) or is_message(value):
-        return False
-    if isinstance(value, BaseModel):  # LangGraph builds an invalid one all the same.
-        try:
-            type(value).model_validate(dict(parts(value)), by_name=True)
-        except Exception:
-            return False
-    return True
+    return not (objects.is_container(value) or is_message(value)) and is_valid(value)

@@ -1,6 +1,6 @@
 """What `purge` does to a thread, inside a transaction: erase messages, or redact texts."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from lg_context.messages.fields import field, mark
 from lg_context.messages.kinds import replaced_ids
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
+from lg_context.messages.targets import Target
 from lg_context.provenance import OURS, PLAN
 from lg_context.upstream.channels import BOOKKEEPING
 from lg_context.values import with_parts
@@ -27,33 +28,47 @@ def purge_messages(
 ) -> Receipt:
     keys = set(map(msg.key_for, ids))
     found = [item for item in thread.with_keys(keys) if item.kind in MESSAGES]
-    summaries, summarized = _summaries_of(thread, keys, found)
+    summaries, summarized = summaries_of(thread, keys, found)
     if not drop_summaries and (kept := [s.key for s in summaries if s.key not in keys]):
         raise SummarizedError(
             f"Summary {kept[0]!r} has replaced a message that you named, and is the thread's only "
             "memory of that part. Use purge(text=...) to redact it, or pass drop_summaries=True "
             "to lose it. Nothing was erased."
         )
-    messages = thread.loaded(item for item in found if item.shape is None) + summaries
+    known = summarized.union(item.key or "" for item in found)
+    missing = tuple(id_ for id_ in ids if msg.key_for(id_) not in known)
+    receipt = purge_items(thread, [*found, *summaries], ids, dry_run=dry_run)
+    return replace(receipt, not_found=missing)
+
+
+def purge_items(
+    thread: Thread,
+    found: list[Item],
+    ids: Collection[str] = (),
+    spare: Collection[int] = (),
+    *,
+    dry_run: bool,
+) -> Receipt:
+    """Erase the live ones of these messages, with their calls' results and all later reasoning."""
+    messages = thread.loaded(item for item in found if item.shape is None)
     results, edits = _results_of(thread, messages)
-    doomed = erase.versions_of(thread, messages + results)
+    spare = set(spare).difference(item.number for item in results)
+    doomed = [i for i in erase.versions_of(thread, messages + results) if i.number not in spare]
     exposed = reasoning.exposed(thread, {item.number for item in (*found, *doomed, *edits)})
-    exposed = {item: value for item, value in exposed.items() if item not in doomed}
-    receipt = erase.erase(thread, doomed, purged=True, with_call=results, dry_run=dry_run)
+    exposed = {item: exposed[item] for item in exposed.keys() - doomed}
+    receipt = erase.erase(thread, doomed, spare, purged=True, with_call=results, dry_run=dry_run)
     if not dry_run:
         edited = {item.key for item in edits if item.key}
         erase.rewrite(thread, edits | exposed, derived.made_from(thread, edited), {*ids, *edited})
         thread.row.note_purge()
-    known = summarized.union(item.key or "" for item in found)
-    missing = tuple(id_ for id_ in ids if msg.key_for(id_) not in known)
-    return replace(receipt, not_found=missing, reasoning=_ids(exposed))
+    return replace(receipt, reasoning=_ids(exposed))
 
 
 def _ids(items: Iterable[Item]) -> tuple[str, ...]:
     return tuple(sorted({item.key for item in items if item.key}))
 
 
-def _summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[list[Item], set[str]]:
+def summaries_of(thread: Thread, keys: set[str], found: list[Item]) -> tuple[list[Item], set[str]]:
     """The summaries that replaced these messages, and which `keys` our own summaries list."""
     ours = {
         s: keys.intersection(map(msg.key_for, replaced_ids(s.value)))
@@ -107,7 +122,7 @@ class Redaction:
         thread.row.note_redaction(self.lengths)
 
 
-def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
+def plan_redaction(thread: Thread, texts: Collection[Target]) -> Redaction:
     items, history = thread.select("kind != ?", [LINK], bodies=True), thread.read_all()
     redactor = Redactor(texts, {item.key for item in items}.__contains__)
     plans = {fmt.head_of(manifest.values.get(PLAN)) for _, manifest in history.values()}
@@ -152,7 +167,7 @@ def plan_redaction(thread: Thread, texts: Collection[str]) -> Redaction:
     return Redaction(values, records, metadata, redactor.lengths, receipt, history)
 
 
-def redacted_metadata(redactor: Redactor, metadata: Mapping[str, Any]) -> Any:
+def redacted_metadata(redactor: Callable[[Any], Any], metadata: Mapping[str, Any]) -> Any:
     """A checkpoint's metadata with what the application put there redacted."""
     own = {key: value for key, value in metadata.items() if key not in BOOKKEEPING}
     if (redacted := redactor(own)) is own:

@@ -11,7 +11,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from lg_context.checkpoint.backends.base import Address
+from lg_context.checkpoint.thread import Thread
 from lg_context.checkpoint.thread_cache import latest_steps
+from lg_context.messages.targets import Target
 from lg_context.upstream.config import is_from_node, runtime_of
 
 
@@ -33,7 +35,11 @@ class Run:
     input_step: int | None = None
     recalled_from: str = ""
     """The last checkpoint at which a subgraph loaded saved state, maybe with erased messages."""
-    texts: set[str] = field(default_factory=set)
+    born: str | None = None
+    """The `born` of the thread's row, "" if it was stored without one, or None if it was new."""
+    screened: set[str] = field(default_factory=set)
+    """The ids of the messages that the run holds with a match, and that were stored without it."""
+    texts: set[Target] = field(default_factory=set)
     message_ids: set[str] = field(default_factory=set)
     """The texts and ids that were purged during the run, which it may not have stored yet."""
     ahead: LRUCache[Address, list[Any]] = field(default_factory=latest_steps)
@@ -45,6 +51,15 @@ class Run:
         is_minor = self.last_step == step - 1 and (is_bookkeeping or self.input_step == step - 1)
         self.last_step, self.input_step = step, step if metadata.get("source") == "input" else None
         return is_minor
+
+    def outlived(self, thread: Thread) -> bool:
+        """Whether the thread was deleted under the run, which must then not store it again."""
+        if self.born:
+            return not thread.stored or thread.row.born != self.born
+        if self.born is not None and not thread.tx.exists(thread.id):
+            return True
+        self.born = thread.row.born
+        return False
 
     def knows(self, erasure: int, checkpoint_id: str) -> bool:
         if erasure <= self.erasures:
@@ -64,7 +79,7 @@ class Runs:
         self.lock = threading.Lock()
 
     def note_read(
-        self, config: RunnableConfig, erasures: int, saved: CheckpointTuple | None
+        self, config: RunnableConfig, thread: Thread, saved: CheckpointTuple | None
     ) -> None:
         """Register a run when it first reads its thread, or update it when a subgraph reads."""
         runtime, at = runtime_of(config), Address.of(config)
@@ -72,7 +87,8 @@ class Runs:
             return
         tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
         if not at.ns and not is_from_node(config):
-            run = Run(at.thread_id, erasures, runtime.control, tasks)
+            run = Run(at.thread_id, thread.row.erasures, runtime.control, tasks)
+            run.born = thread.row.born if thread.stored else "" if saved else None
             with self.lock:
                 self.by_writer[runtime.stream_writer] = run
                 self.by_control[at.thread_id, id(runtime.control)] = run

@@ -1,31 +1,30 @@
 """Deleting checkpoints, and the items that nothing refers to any more."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
-
-from langgraph.checkpoint.base import CheckpointTuple
+from typing import Any
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import derived
 from lg_context.checkpoint.codec import references as fmt
-from lg_context.checkpoint.codec.references import Ref
+from lg_context.checkpoint.codec.references import Ref, written_at
 from lg_context.checkpoint.erasure import replacement
-from lg_context.checkpoint.items import LINK, MESSAGES, Item
+from lg_context.checkpoint.erasure.receipt import Receipt
+from lg_context.checkpoint.history import ages
+from lg_context.checkpoint.items import DERIVED, LINK, MESSAGES, Item
 from lg_context.checkpoint.thread import History, Thread
+from lg_context.messages.fields import field, is_message
+from lg_context.values import walk
 
 
-def written_at(saved: CheckpointTuple) -> datetime:
-    manifest = fmt.manifest_of(saved)
-    return datetime.fromisoformat((manifest.checkpoint if manifest else saved.checkpoint)["ts"])
-
-
-def ages(thread: Thread, keep_last: int | None, cutoff: datetime | None) -> tuple[int, bool, bool]:
-    """How many checkpoints a thread has, whether some may be outdated, and whether all are."""
+def survey(thread: Thread, keep_last: int | None, cutoff: datetime | None) -> tuple[bool, bool]:
+    """Whether some of a thread's checkpoints may be outdated, and whether all are."""
     addresses = thread.tx.find(thread.config)
     ends = [thread.get(at.ns, at.id) for at in addresses[:1] + addresses[-1:]] if cutoff else []
     old = [written_at(saved) < cutoff for saved in ends if saved and cutoff]
     count = len(addresses)
-    return count, any(old) or count > (keep_last or count), bool(old) and all(old)
+    return any(old) or count > (keep_last or count), bool(old) and all(old)
 
 
 def outdated(saved: History, keep_last: int | None, cutoff: datetime | None) -> set[Address]:
@@ -92,6 +91,8 @@ def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bo
         refs.setdefault(Address(thread.id, write.ns, write.checkpoint_id), []).append(ref)
     # A write can arrive after its checkpoint was pruned.
     doomed = doomed | {at for at in refs if at not in saved and at.id < oldest.get(at.ns, "")}
+    if doomed:
+        ages.keep(thread, saved, doomed)
     thread.tx.delete(doomed)
     for at in doomed:
         thread.cache.manifests.pop((at.ns, at.id), None)
@@ -126,6 +127,23 @@ def replacements_in(thread: Thread, numbers: Collection[int]) -> set[Item]:
 def is_abandoned(thread: Thread) -> bool:
     in_use = thread.tx.exists(thread.id) or thread.tx.writes(thread.id)
     return not in_use and not thread.tx.shared_threads([thread.id]) and any(thread.row.counts)
+
+
+def contents(thread: Thread) -> Receipt:
+    """What deleting the thread erases. Of a stock thread, only the latest messages are counted."""
+    count = len(thread.tx.find(thread.config))
+    items = thread.select("kind IN ('message', 'summary', 'derived') AND shape IS NULL")
+    # An input with no id is also stored as the message that is made from it.
+    names: set[Any] = {i.key for i in items if i.key and i.kind in MESSAGES}
+    names = names or {item.number for item in items if item.kind in MESSAGES}
+    if not thread.row.converted:
+        # A thread that cannot be read, as for want of its key, must still be deleted.
+        with suppress(Exception), thread.verbatim():
+            heads = (thread.get(at.ns, at.id) for at in thread.tx.heads(thread.id))
+            values = [saved.checkpoint["channel_values"] for saved in heads if saved]
+            names |= {field(part, "id") or id(part) for part in walk(values) if is_message(part)}
+    records = sum(item.kind == DERIVED for item in items)
+    return Receipt(thread.id, messages=len(names), derived=records, checkpoints=count)
 
 
 def delete_thread(thread: Thread) -> None:

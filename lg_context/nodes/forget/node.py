@@ -14,6 +14,7 @@ from lg_context.messages.content import body
 from lg_context.messages.kinds import is_request
 from lg_context.messages.matching import check_text, is_long_enough
 from lg_context.models import Model, load_model
+from lg_context.nodes import rewriting
 from lg_context.nodes.base import Node, Update, as_objects
 from lg_context.nodes.events import report
 from lg_context.nodes.forget import update
@@ -76,7 +77,7 @@ class Forget(Node):
             return {}
         report("forget", "declined")
         channel = channels_of(config).get(key)
-        return {key: update.of_messages(given, given, update.NOTHING_ERASED, channel)}
+        return {key: rewriting.of_messages(given, given, update.NOTHING_ERASED, channel)}
 
     def forgot(
         self,
@@ -94,8 +95,8 @@ class Forget(Node):
         held = {name: channel.get() for name, channel in channels.items() if channel.is_available()}
         others = {name: value for name, value in (held or state).items() if name != key}
         return {
-            key: update.of_messages(state[key], after, notice, channels.get(key)),
-            **update.of_other_channels(others, channels, erasure.texts, set(changed)),
+            key: rewriting.of_messages(state[key], after, notice, channels.get(key)),
+            **rewriting.of_other_channels(others, channels, erasure.texts, set(changed)),
         }
 
     def choose(self, messages: list[BaseMessage], config: RunnableConfig) -> Flow[Erasure]:
