@@ -7,9 +7,10 @@ Span = tuple[int, int]
 Detector = Callable[[str], Iterator[Span]]
 
 # A number that touches a letter or a decimal point, or lies in a UUID, is part of something else.
+# The pattern opens with a digit, and not with a look back, so that other text is skipped quickly.
 _CARD = re.compile(
-    r"(?<![\dA-Za-z])(?<!\d\.)(?<![\da-fA-F]{4}-)"
-    r"(?=(\d{12,19}|\d{4}([ \xa0-])\d{4,6}(?:\2\d{1,5}){1,3})(?![\dA-Za-z]|\.\d))"
+    r"\d(?<![\dA-Za-z]\d)(?<!\d\.\d)(?<![\da-fA-F]{4}-\d)"
+    r"(?=(\d{11,18}|\d{3}([ \xa0-])\d{4,6}(?:\2\d{1,5}){1,3})(?![\dA-Za-z]|\.\d))"
 )
 _ISSUERS = re.compile(
     r"4\d{12}(?:\d{3}){0,2}"  # Visa
@@ -36,7 +37,9 @@ _DOMAIN = re.compile(
 )
 LONGEST_LOCAL = 64  # The part of an address before the @ has no more characters.
 
-_IBAN = re.compile(r"(?<![A-Za-z\d])(?=([A-Za-z]{2}\d\d(?:[ \xa0-]?[A-Za-z\d]){11,30}))", re.ASCII)
+_IBAN = re.compile(
+    r"[0-9](?<=(?<![A-Za-z0-9])[A-Za-z]{2}[0-9])(?=([0-9](?:[ \xa0-]?[A-Za-z0-9]){11,30}))"
+)
 
 _KEY = re.compile(
     r"(?<![A-Za-z\d])(?:"
@@ -48,6 +51,7 @@ _KEY = re.compile(
     r"(?:-----END [A-Z ]{0,31}-----)?)",
     re.ASCII,
 )
+SHORTEST_KEY = 19  # Most prose has no word this long, and so need not be searched.
 _NAMED_KEY = re.compile(
     r"(?:(?:api|secret|access|auth)[ _-]?(?:key|token)|client[_-]secret|bearer)"
     r"(?: is)?[\"' :=]{1,5}([\w+/.-]{19,}[\w+/]=*)",
@@ -57,11 +61,11 @@ _NAMED_KEY = re.compile(
 
 def card(text: str) -> Iterator[Span]:
     """A payment card's number: an issuer's prefix and length, and the right check digit."""
-    from stdnum import luhn
-
     for found in _CARD.finditer(text):
+        from stdnum import luhn
+
         # A card may be followed by its expiry date, so the number may end at any of its groups.
-        for number in _prefixes(found[1]):
+        for number in _prefixes(text[found.start() : found.end(1)]):
             digits = "".join(str(int(each)) for each in number if each.isdecimal())
             if _ISSUERS.fullmatch(digits) and luhn.is_valid(digits):
                 before = text[max(0, found.start() - 30) : found.start()]
@@ -81,17 +85,20 @@ def email(text: str) -> Iterator[Span]:
 
 def iban(text: str) -> Iterator[Span]:
     """An IBAN with its country's layout and the right check digits, grouped or not."""
-    from stdnum import iban as numbers
-
     for found in _IBAN.finditer(text):
-        for number in _prefixes(found[1]):
+        from stdnum import iban as numbers
+
+        start = found.start() - len("GB")
+        for number in _prefixes(text[start : found.end(1)]):
             if numbers.is_valid(number, check_country=False):
-                yield found.start(), found.start() + len(number)
+                yield start, start + len(number)
                 break
 
 
 def api_key(text: str) -> Iterator[Span]:
     """A token with a well-known prefix, a private key, or a random value that is called a key."""
+    if max(map(len, text.split()), default=0) < SHORTEST_KEY:
+        return
     for found in _KEY.finditer(text):
         if not found["body"] or _is_random(found["body"]):
             yield found.span()

@@ -1,6 +1,7 @@
 """`redact=`: keeping matches out of what is stored or sent, at little cost when there are none."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -24,7 +25,7 @@ _UNREAD = frozenset({"id", "type", "tool_call_id", "usage_metadata"})
 class Screen:
     def __init__(self, given: Any) -> None:
         self.finders = finders(given, "redact")
-        self._matcher, self._clean = Matcher(self.finders), set[int]()
+        self._matcher, self._clean = Matcher(self.finders), _clean_strings(*self.finders)
         self._threads = Recent[str | None, tuple[int, int]](CLEAN_THREADS)
 
     @classmethod
@@ -94,6 +95,12 @@ class Screen:
         findable, so it becomes its `pseudonym`."""
         new = self(value)
         return pseudonym(value) or new if new == PLACEHOLDER else new
+
+
+@lru_cache(16)
+def _clean_strings(*finders: Any) -> set[int]:
+    """An agent and its checkpointer mostly look for the same, and need not both read each text."""
+    return set()
 
 
 def pseudonym(value: Any) -> str | None:

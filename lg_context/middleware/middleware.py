@@ -153,8 +153,10 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         kept: Sequence[Any] = state["messages"]
         edit = Update()
         if self._redact:
-            edit = yield from self._redact.flow(state, config)
-            given, kept = self._redact.screen.chat(given), self._redact.screen.chat(kept)
+            is_untouched, kept = given == kept, self._redact.screen.chat(kept)
+            given = kept if is_untouched else self._redact.screen.chat(given)
+            if kept is not state["messages"]:
+                edit = yield from self._redact.flow(state, config)
         messages, is_masked = as_passed(given, kept)
         stored = yield from subgraphs.resumed(read_plan(state), messages, config)
         before = window_of(messages, {**stored, **edit.pop(PLAN, {}).get("patch", {})}, budget)
