@@ -17,6 +17,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolSearchMiddleware
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.messages.utils import convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
@@ -24,7 +26,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from benchmarks import policies
 from benchmarks.cache_answers import answer
 from benchmarks.cache_vectors import KeptEmbeddings
-from benchmarks.measures import bill, measure, read_by
+from benchmarks.measures import bill, in_view, measure, read_by
 from benchmarks.recordings import CREDITS, Replay
 from benchmarks.tools import metatool
 from benchmarks.window import SUMMARY
@@ -32,7 +34,7 @@ from lg_context import ResponseCache, build_agent
 from lg_context.embeddings import DEFAULT_MODEL
 from lg_context.scripted import ScriptedModel
 
-BUDGET = 16_000
+BUDGET = 32_000
 QUESTIONS_PER_RUN = 9
 REPEATS = 0.2
 OTHER_REPEATS = (0.0, 0.5, 0.8)
@@ -56,6 +58,7 @@ AIRLINE = {
 }
 
 UNMANAGED, ALL, UNSELECTED = "Unmanaged", "+ semantic cache (all)", "All but tool selection"
+PEER = "LangChain's ToolSearchMiddleware"
 LAYERS = {
     UNMANAGED: None,
     "+ clearing": {"summarize": False, "recall": False, "select_tools": False},
@@ -63,10 +66,6 @@ LAYERS = {
     "+ tool selection": {},
     "+ exact cache": {"cache": "exact"},
     ALL: {"cache": "semantic"},
-    "All, with the airline's tools always on": {
-        "cache": "semantic",
-        "select_tools": {"always": list(AIRLINE)},
-    },
     UNSELECTED: {"cache": "semantic", "select_tools": False},
 }
 
@@ -123,11 +122,16 @@ class Desk(Replay):
             tool.description = AIRLINE.get(tool.name, tool.description)
         self.tools += catalogue
         self.summarizer = ScriptedModel(script=lambda _: SUMMARY, record=True)
-        self._last_call = [], []
+        self._last_call, self._search = ([], []), "find_tools"
 
     def agent(self, embeddings, layer):
         if layer is None:
             return policies.unmanaged(self, BUDGET, None)
+        if layer == PEER:
+            search = ToolSearchMiddleware(searchable_tools=self.tools, loading="dispatch")
+            self._search = search.search_tool_name
+            given = {"system_prompt": self.system, "checkpointer": InMemorySaver()}
+            return create_agent(self.model, self.tools, middleware=[search], **given)
         options = dict(layer)
         for node in ("recall", "select_tools"):  # On a busy machine, keywords alone would decide.
             if options.get(node) is not False:
@@ -141,14 +145,14 @@ class Desk(Replay):
     def _answer(self, prompt):
         """A model cannot call a tool that it was not shown: it first pays for a search."""
         needed = self.run[self._next].tool_calls if self._waiting("ai") else []
-        offered = {schema["function"]["name"] for schema in self.model.offered[-1]}
+        offered = in_view(prompt, self.model.offered[-1])
         missing = [call["name"] for call in needed if call["name"] not in offered]
         if missing and self._searched != self._next:
             self._searched = self._next
             self.figures["missed"] += 1
             query = {"query": missing[0].replace("_", " ")}
             return AIMessage(
-                "", tool_calls=[{"name": "find_tools", "args": query, "id": uuid.uuid4().hex}]
+                "", tool_calls=[{"name": self._search, "args": query, "id": uuid.uuid4().hex}]
             )
         self.figures.update({"tool calls": len(needed), "not found": len(missing)})
         return super()._answer(prompt).model_copy(update={"name": self.label})
@@ -265,6 +269,27 @@ def by_repeats(run, results, asked):
             )
 
 
+def by_selection(system, recorded, runs, catalogue, embeddings):
+    """The tool runs alone. A new agent for each run has no history to learn from."""
+    heading("Tools", "Billed, warm", "Billed, cold", "Called tools out of view", "Lists of tools")
+    baseline = None
+    for label, layer, meaning, is_new in (
+        ("All, unmanaged", None, None, False),
+        (PEER, PEER, None, False),
+        ("Ours, keywords", {}, None, False),
+        ("Ours, with embeddings", {}, embeddings, False),
+        ("Ours, keywords, a new agent for each run", {}, None, True),
+    ):
+        desk, agent, total, lists = Desk(system, recorded, catalogue), None, Counter(), set()
+        for conversation in runs:
+            agent = desk.agent(meaning, layer) if is_new or not agent else agent
+            total.update(desk.serve(agent, conversation))
+            lists.update(map(json.dumps, desk.model.offered))
+        baseline = baseline or total
+        bills = (f"{total[name] / baseline[name]:.2f}×" for name in ("billed", "cold"))
+        row(label, *bills, f"{total['missed']} of {total['tool calls']}", str(len(lists)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
@@ -273,6 +298,7 @@ def main():
     parser.add_argument(
         "--vectors", type=Path, default=Path(tempfile.gettempdir(), "lg-context-layers")
     )
+    parser.add_argument("--only", choices=["tools", "layers"])
     arguments = parser.parse_args()
     system, recorded = tool_runs(arguments.data)
     runs, (catalogue, _) = recorded[: arguments.runs], metatool(arguments.data)
@@ -294,9 +320,12 @@ def main():
         f"tokens, and {arguments.model}. The provider's cache lasts from one conversation to the "
         "next; if cold, it does not."
     )
-    results = by_layer(run, conversations)
-    by_kind(results)
-    by_repeats(run, results, asked)
+    if arguments.only != "layers":
+        by_selection(system, recorded, runs, catalogue, embeddings)
+    if arguments.only != "tools":
+        by_kind(results := by_layer(run, conversations))
+    if not arguments.only:
+        by_repeats(run, results, asked)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ IDENTIFIER = re.compile(
     r"|\b(?=[A-Z]*\d)(?=\d*[A-Z])[A-Z\d]{5,}\b",  # Codes
     re.A,
 )
+SCHEMA = re.compile(r'"name": ?"([\w-]+)", ?"description"')
 WORD = re.compile(r"\w+")
 
 
@@ -53,6 +54,12 @@ def copied(reply, sources):
     pieces = {piece for text in texts for piece in (*text.splitlines(), *IDENTIFIER.findall(text))}
     long = {piece for piece in map(squashed, pieces) if len(piece) >= 8}
     return {piece for piece in long if any(piece in source for source in sources)}
+
+
+def in_view(prompt, offered):
+    """The names of the tools whose schemas the model is shown, in its list or in a message."""
+    shown = (name for message in prompt for name in SCHEMA.findall(message.text))
+    return {*shown, *(schema["function"]["name"] for schema in offered)}
 
 
 def bill(prompts, offered):

@@ -1,4 +1,4 @@
-"""How often the right tool is among the 8 on offer, and the schema tokens saved.
+"""How often the right tool is in view with no history to learn from, and the schema tokens saved.
 
     python -m benchmarks.tools
 
@@ -19,7 +19,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks.cache_vectors import KeptEmbeddings
-from benchmarks.measures import tokens
+from benchmarks.measures import SCHEMA, in_view, tokens
 from lg_context import build_agent
 from lg_context.embeddings import DEFAULT_MODEL
 from lg_context.scripted import ScriptedModel
@@ -56,15 +56,16 @@ def offers(tools, embeddings, threads):
         config, turns = {"configurable": {"thread_id": str(number)}}, []
         for query, right in thread:
             agent.invoke({"messages": [query]}, config, durability="exit")
-            sent = model.offered.pop()
-            turns.append((right in {schema["function"]["name"] for schema in sent}, sent))
+            prompt, sent = model.prompts.pop(), model.offered.pop()
+            loaded = sum(tokens(m.text) for m in prompt if SCHEMA.search(m.text))
+            turns.append((right in in_view(prompt, sent), size(sent) + loaded))
         yield turns
 
 
 def row(tools, embeddings, queries):
     first = [turns[0] for turns in offers(tools, embeddings, [[query] for query in queries])]
     figures = [mean(hit for hit, _ in part) for part in (first, first[::2], first[1::2])]
-    sent = mean(size(schemas) for _, schemas in first)
+    sent = mean(spent for _, spent in first)
     saved = 1 - sent / size(map(convert_to_openai_tool, tools))
     mixed = random.Random(0).sample(queries, min(600, len(queries)))
     threads = [mixed[at : at + TURNS] for at in range(0, len(mixed), TURNS)]
@@ -82,7 +83,7 @@ def main():
     print(
         f"MetaTool (Huang et al., MIT): {len(queries):,} queries, {len(tools)} tools with "
         f"{size(map(convert_to_openai_tool, tools)):,} tokens of schemas\n\n"
-        "| Ranking | Right tool on offer | Odd queries | Even queries | After a change of subject "
+        "| Ranking | Right tool in view | Odd queries | Even queries | After a change of subject "
         "| Schema tokens | Saved |\n" + "|---" * 7 + "|"
     )
     for name in [None, *arguments.models]:

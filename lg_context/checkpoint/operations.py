@@ -155,6 +155,8 @@ class Operations(Engine):
             receipt = retention.contents(thread) if is_due else Receipt(thread_id)
             if is_due and not dry_run:
                 retention.delete_thread(thread)
+                for run in self.runs.on(thread_id):
+                    run.born = "deleted"  # A run that has stored nothing yet could not tell.
         if dry_run:
             return _with_caches(receipt, thread.row.holders * is_due, None, None)
         count, missed = self.followup.erase_from_caches(thread.tasks)

@@ -35,12 +35,13 @@ from lg_context.checkpoint.selection import Selection, listed
 from lg_context.checkpoint.sweeps import Progress, Sweep, past_faults
 from lg_context.checkpoint.thread import Options
 from lg_context.flow import Flow, call
-from lg_context.messages.matching import to_purge
-from lg_context.messages.redaction import Redactor
+from lg_context.messages.matching import is_distinctive, to_purge
 from lg_context.messages.screen import Screen
 from lg_context.messages.targets import Targets
+from lg_context.provenance import TOOLS_THREAD
 from lg_context.upstream.beta import refuse_unknown
 from lg_context.upstream.run_loop import free_calling_loop_on_exit
+from lg_context.values import strings
 
 Where = Mapping[str, Any] | None
 
@@ -185,7 +186,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         else:
             receipt = yield sweep.request(engine.redact, thread_id, texts, engine.state_classes)
         receipt = yield sweep.request(engine.finish, receipt, rewrite_now=True)
-        return without_text(receipt, Redactor(texts))
+        return without_text(receipt, texts)
 
     @blocking_form
     def find(
@@ -210,7 +211,11 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         found: list[dict[str, Any]] = []
         sweep = Sweep(self.engine, Selection(where=where), progress)
         yield from sweep.each(self.engine.describe, found.append)
-        return [thread for thread in found if thread["checkpoints"]]
+        return [
+            thread
+            for thread in found
+            if thread["checkpoints"] and thread["thread_id"] != TOOLS_THREAD
+        ]
 
     @blocking_form
     def delete_threads(
@@ -227,7 +232,8 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
                 'Pass either a list of thread ids or where, as in where={"user_id": "ann"}.'
             )
         sweep = Sweep(self.engine, Selection(thread_ids, where), progress)
-        return sweep.erase(partial(self.engine.delete, dry_run=dry_run), dry_run)
+        receipt = yield from sweep.erase(partial(self.engine.delete, dry_run=dry_run), dry_run)
+        return without_text(receipt, [s for s in strings(where, keys=False) if is_distinctive(s)])
 
     @blocking_form
     def delete_thread(self, thread_id: str) -> Flow[Receipt]:  # type: ignore[override]

@@ -5,7 +5,8 @@ from itertools import product
 from typing import Any
 
 from lg_context.checkpoint.backends.base import Transaction
-from lg_context.messages.screen import pseudonym
+from lg_context.checkpoint.erasure.runs import Runs
+from lg_context.messages.labels import pseudonym
 
 PAGE = 500  # So many ids are read at once when all threads are gone through.
 
@@ -29,7 +30,7 @@ class Selection:
         self._last: str | None = None
         self._is_done = False
 
-    def next_page(self, tx: Transaction) -> list[str]:
+    def next_page(self, tx: Transaction, runs: Runs) -> list[str]:
         """Some more of the threads' ids, or none if all were given."""
         if self._is_done:
             return []
@@ -44,8 +45,9 @@ class Selection:
         if self.where is None:
             return tx.without_checkpoints() if self._ids is None else self._ids
         choices = product(*map(_stored_forms, self.where.values()))
-        filters = (dict(zip(self.where, values, strict=True)) for values in choices)
-        found = set().union(*map(tx.threads_where, filters))
+        filters = [dict(zip(self.where, values, strict=True)) for values in choices]
+        # A thread's first run may have stored nothing yet.
+        found = set().union(*map(tx.threads_where, filters), *map(runs.threads_where, filters))
         return sorted(found if self._ids is None else found.intersection(self._ids))
 
     @property
@@ -60,7 +62,7 @@ class Selection:
 
 def _stored_forms(value: Any) -> list[Any]:
     values = value if isinstance(value, OneOf) else [value]
-    return [*values, *filter(None, map(pseudonym, values))]
+    return [*values, *(pseudonym(each) for each in values if isinstance(each, str | int))]
 
 
 def _checked(where: Any) -> Mapping[str, Any]:
@@ -72,6 +74,10 @@ def _checked(where: Any) -> Mapping[str, Any]:
         # On some databases these match every thread that lacks the key.
         if value is None or (isinstance(value, str | list | dict) and not value):
             raise ValueError(f"where has no value for {key!r}. Give the one that the runs had.")
+        if isinstance(value, int) and abs(value) >= 2**63:
+            raise ValueError(
+                f"The number for {key!r} is too large to search for. Store it as text."
+            )
         if not isinstance(value, str | int | float | list | dict | OneOf):
             raise TypeError(
                 f"LangGraph keeps no {type(value).__name__} in metadata. For {key!r}, give the "

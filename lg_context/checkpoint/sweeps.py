@@ -15,7 +15,6 @@ from lg_context.checkpoint.erasure.receipt import Receipt, of_one_thread, summed
 from lg_context.checkpoint.operations import Operations
 from lg_context.checkpoint.selection import Selection
 from lg_context.flow import Flow, Request, call
-from lg_context.messages.redaction import Redactor
 from lg_context.messages.targets import Target
 from lg_context.provenance import UnloadableError
 
@@ -42,7 +41,9 @@ class Sweep:
         done = total = 0
         if self.progress and self.chosen.is_all:
             total = yield self.request(self.query, lambda tx: tx.thread_count())
-        while page := (yield self.request(self.query, self.chosen.next_page)):
+        while page := (
+            yield self.request(self.query, partial(self.chosen.next_page, runs=self.engine.runs))
+        ):
             total = max(total, done + len(page))
             for thread_id in page:
                 take((yield self.request(work, thread_id)))
@@ -80,16 +81,18 @@ class Sweep:
         receipt = yield from self.erase(partial(past_faults, work), dry_run)
         if not receipt.searched:
             receipt = replace(receipt, not_found=tuple(self.chosen.where or ()))
-        return without_text(receipt, Redactor(texts))
+        return without_text(receipt, texts)
 
     def find(self, texts: Collection[Target]) -> Flow[list[Receipt]]:
-        found, redact = list[Receipt](), Redactor(texts)
+        found: list[Receipt] = []
 
         def take(receipt: Receipt) -> None:
             if receipt.changes or receipt.remaining or receipt.unreached:
-                found.append(without_text(receipt, redact))
+                found.append(without_text(receipt, texts))
 
         yield from self.each(partial(past_faults, partial(self.engine.search, texts=texts)), take)
+        if not found and (unknown := (yield self.request(self.query, self.chosen.unknown_keys))):
+            raise ValueError(f"No checkpoint has {unknown[0]!r} in its metadata. Check the key.")
         return found
 
 

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 Span = tuple[int, int]
 Detector = Callable[[str], Iterator[Span]]
 
-# A number that touches a letter or a decimal point, or lies in a UUID, is part of something else.
+_GAP = r"(?:[ \xa0\u2009\u202f\u3000]{1,2}| ?[-–.] ?)"
+# A number that touches a letter, a plus or a decimal point, or lies in a UUID, is something else.
 # The pattern opens with a digit, and not with a look back, so that other text is skipped quickly.
 _CARD = re.compile(
-    r"\d(?<![\dA-Za-z]\d)(?<!\d\.\d)(?<![\da-fA-F]{4}-\d)"
-    r"(?=(\d{11,18}|\d{3}([ \xa0-])\d{4,6}(?:\2\d{1,5}){1,3})(?![\dA-Za-z]|\.\d))"
+    r"\d(?<![\dA-Za-z+]\d)(?<!\d\.\d)(?<![\da-fA-F]{4}-\d)"
+    rf"(?=(\d{{11,18}}|\d{{7}} \d{{8}}|\d{{3}}{_GAP}\d{{4,6}}(?:{_GAP}\d{{1,5}}){{1,3}})"
+    r"(?![\dA-Za-z]|\.\d))"
 )
 _ISSUERS = re.compile(
     r"4\d{12}(?:\d{3}){0,2}"  # Visa
@@ -23,22 +26,25 @@ _ISSUERS = re.compile(
     r"|(?:50[123]\d|5[678]\d\d|6304|6390|6759|676[1-3]|0604)\d{8,15}"  # Maestro
 )
 _OTHER_NUMBER = re.compile(
-    r"(?:order|invoice|tracking|ticket|serial|sku|ean|isbn|imei|phone|(?<![a-z])id)"
+    r"(?:order|invoice|tracking|ticket|serial|sku|ean|isbn|imei|phone|(?<![a-z])id"
+    r"|artikel|bestell\w*|订单号?|单号)"
     r"(?:[\W_]{0,2}(?:number|num|no|id))?(?: is)?\W{0,5}$",
     re.I,
 )
 USUAL_LENGTHS = (15, 16)
 
-_LETTER = r"A-Za-z0-9\u00c0-\u024f\u0370-\u052f"
+_LETTER = r"A-Za-z0-9\u00c0-\u024f\u0300-\u052f\u1e00-\u1eff"
 _LOCAL = re.compile(rf"(?:[{_LETTER}._%+-]|(?<=[{_LETTER}])'(?=[{_LETTER}]))+")
 _DOMAIN = re.compile(
-    r"@(?!\dx\.)"  # This leaves out a file such as logo@2x.png.
-    rf"(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[^\W\d_\u0530-\U0010ffff]{{2,24}}"
+    r"[@＠](?!\dx\.(?:png|jpe?g|webp|svg|gif)|\d+\.\d)"  # These are images and packages' versions.
+    rf"(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[^\W\d_\u0530-\U0010ffff]{{2,24}}+"
+    r"(?!\(|:[\w.-]+/[\w.-]+\.git)"  # These are a call in code, and a repository.
 )
 LONGEST_LOCAL = 64  # The part of an address before the @ has no more characters.
 
 _IBAN = re.compile(
-    r"[0-9](?<=(?<![A-Za-z0-9])[A-Za-z]{2}[0-9])(?=([0-9](?:[ \xa0-]?[A-Za-z0-9]){11,30}))"
+    r"[0-9](?:(?<=(?<![A-Za-z0-9])[A-Za-z]{2}[0-9])|(?<=(?<![A-Za-z0-9])[A-Z]{2} [0-9]))"
+    rf"(?=([0-9](?:{_GAP}?[A-Za-z0-9]){{11,30}}))"
 )
 
 _KEY = re.compile(
@@ -52,11 +58,14 @@ _KEY = re.compile(
     re.ASCII,
 )
 SHORTEST_KEY = 19  # Most prose has no word this long, and so need not be searched.
+_KEY_LABEL = r"(?:(?:api|secret|access|auth)[ _-]?(?:key|token)|client[_-]?secret|bearer)"
+_KEY_FIELD = re.compile(rf"{_KEY_LABEL}$", re.I)
+_KEY_VALUE = r"[\w+/.-]{19,}[\w+/]=*"
 _NAMED_KEY = re.compile(
-    r"(?:(?:api|secret|access|auth)[ _-]?(?:key|token)|client[_-]secret|bearer)"
-    r"(?: is)?[\"' :=]{1,5}([\w+/.-]{19,}[\w+/]=*)",
-    re.I | re.ASCII,
+    rf"{_KEY_LABEL}(?: is|: str)?[\s\"'`*\]:：=]{{1,8}}({_KEY_VALUE})(?![\w(])", re.I | re.ASCII
 )
+_JUMP = re.compile(r"(?<=[a-z])[A-Z\d]|(?<=[A-Z])\d|(?<=\d)[A-Za-z]")
+RANDOM_JUMPS = 0.25  # Random text goes from one kind of character to another about twice as often.
 
 
 def card(text: str) -> Iterator[Span]:
@@ -79,7 +88,8 @@ def email(text: str) -> Iterator[Span]:
     for domain in _DOMAIN.finditer(text):
         # The part before the @ is read backwards, since searching for it takes quadratic time.
         before = text[max(0, domain.start() - LONGEST_LOCAL) : domain.start()]
-        if (local := _LOCAL.match(before[::-1])) and local[0].strip(".-+"):
+        is_decorator = before.endswith(("\\n", "\\t"))  # It opens a line of code inside JSON.
+        if (local := _LOCAL.match(before[::-1])) and local[0].strip(".-+") and not is_decorator:
             yield domain.start() - len(local[0].rstrip(".-+")), domain.end()
 
 
@@ -88,9 +98,9 @@ def iban(text: str) -> Iterator[Span]:
     for found in _IBAN.finditer(text):
         from stdnum import iban as numbers
 
-        start = found.start() - len("GB")
+        start = found.start() - len("GB") - (text[found.start() - 1] == " ")
         for number in _prefixes(text[start : found.end(1)]):
-            if numbers.is_valid(number, check_country=False):
+            if numbers.is_valid(re.sub(_GAP, "", number), check_country=False):
                 yield start, start + len(number)
                 break
 
@@ -105,15 +115,34 @@ def api_key(text: str) -> Iterator[Span]:
     yield from (found.span(1) for found in _NAMED_KEY.finditer(text) if _is_random(found[1]))
 
 
+def is_key_entry(name: Any, value: Any) -> bool:
+    """Whether a field's name says that it holds a key, and its value looks like one."""
+    if not (type(value) is str and len(value) >= SHORTEST_KEY and isinstance(name, str)):
+        return False
+    return bool(_KEY_FIELD.search(name) and re.fullmatch(_KEY_VALUE, value)) and _is_random(value)
+
+
+def is_other_number(name: Any, value: Any) -> bool:
+    """Whether a field's name says that its number, of a rare length for a card, is none."""
+    is_number = type(value) is int or (type(value) is str and value.isdecimal())
+    return (
+        is_number and len(str(value)) not in USUAL_LENGTHS and bool(_OTHER_NUMBER.search(str(name)))
+    )
+
+
 def _is_random(token: str) -> bool:
     """Whether a token has a run that no name made of words would have."""
-    runs = re.findall(r"[A-Za-z\d]{10,}", token)
-    return any(re.search(r"\d\D|\D\d{4}|[a-z][A-Z]{2}|^\d+$", run) for run in runs)
+    return any(
+        len(_JUMP.findall(run)) >= RANDOM_JUMPS * len(run)
+        or re.search(r"\d{4}", run)
+        or (len(run) >= 24 and "." not in token)
+        for run in re.findall(r"[A-Za-z\d]{10,}", token)
+    )
 
 
 def _prefixes(number: str) -> list[str]:
     """The number, and then each shorter run of its groups."""
-    ends = [gap.start() for gap in re.finditer(r"[ \xa0-]", number)]
+    ends = [gap.start() for gap in re.finditer(_GAP, number)]
     return [number[:end] for end in [len(number), *reversed(ends)] if end >= 12]
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from lg_context.messages.calls import is_call
-from lg_context.messages.detectors import KINDS, Span
+from lg_context.messages.detectors import KINDS, Span, api_key, card, is_key_entry, is_other_number
 from lg_context.messages.fields import is_message, is_pair, role
 from lg_context.messages.matching import (
     BACKSLASHES,
@@ -18,6 +18,7 @@ from lg_context.messages.matching import (
     LONG_NUMBER,
     PLACEHOLDER,
     Matcher,
+    fold,
     is_distinctive,
 )
 from lg_context.messages.targets import Finder, Target
@@ -86,7 +87,27 @@ class Redactor:
         # Field names are not redacted, but one that equals a text may be data, so it is reported.
         if isinstance(value, dict):
             self.remains += sum(self.is_field_name(k) and k in self.matcher.texts for k in value)
-        return self.edited(value, {key: self(part, depth + 1) for key, part in inner.items()})
+        new = {key: self.entry(key, part, depth + 1) for key, part in inner.items()}
+        return self.edited(value, new)
+
+    def entry(self, key: Any, value: Any, depth: int) -> Any:
+        """Redact a field's value. Its name may tell an API key, or that a number is no card."""
+        if api_key in self.matcher.finders and is_key_entry(key, value):
+            self.lengths.add(len(value))
+            return PLACEHOLDER
+        is_spared = card in self.matcher.finders and is_other_number(key, value)
+        return value if is_spared and str(value) not in self.matcher.texts else self(value, depth)
+
+    def is_in_id(self, id_: str) -> bool:
+        """Whether an id is, or is built from, what is looked for, as `chat-ann@example.com` is."""
+        if self.matcher.find(id_).spans == [(0, len(id_))] or self.distinctive.holds(id_):
+            return True
+        names = (re.escape(fold(text)) for text in self.distinctive.texts)
+        return any(re.search(rf"(?<![^\W_]){name}(?![^\W_])", fold(id_)) for name in names)
+
+    def in_receipt(self, string: str) -> str:
+        new = self.string(string)
+        return PLACEHOLDER if self.is_in_id(new) else new
 
     def cautious(self, value: Any) -> Any:
         """Redact only keys, long numbers and e-mail addresses, to spare the plan's own words."""
@@ -94,9 +115,7 @@ class Redactor:
 
     def is_number(self, number: str) -> bool:
         whole = number.removesuffix(".0")
-        if not self.matcher.texts.isdisjoint((number, whole)) or whole in self.numbers:
-            return True
-        return bool(self.matcher.finders) and self.matcher.find(whole).spans == [(0, len(whole))]
+        return number in self.matcher.texts or whole in self.numbers or self._is_whole_match(whole)
 
     def envelope(self, value: Any, depth: int) -> Any:
         """Redact a message, block or tool call, sparing the fields that providers match on."""
@@ -119,7 +138,7 @@ class Redactor:
             elif key in NESTED and not (key == "value" and fields.get("type") != "non_standard"):
                 new[key] = self.envelope(part, depth + 1)
             else:
-                new[key] = self(part, depth + 1)
+                new[key] = self.entry(key, part, depth + 1)
         return self.edited(value, new)
 
     def block(self, block: Any, depth: int) -> Any:
@@ -142,7 +161,11 @@ class Redactor:
     def is_field_name(self, key: Any) -> bool:
         """Whether a dict key is a field's name, like "mark", and not data, like "Mark"."""
         is_word = isinstance(key, str) and FIELD_NAME.fullmatch(key)
-        return bool(is_word) and not (key[0].isupper() and key in self.matcher.texts)
+        return bool(is_word) and not (key[0].isupper() and self._is_whole_match(key))
+
+    def _is_whole_match(self, string: str) -> bool:
+        is_found = self.matcher.finders and self.matcher.find(string).spans == [(0, len(string))]
+        return string in self.matcher.texts or bool(is_found)
 
     def spare(self, value: Any) -> Any:
         """Leave a value as it is, and count its matches for the receipt."""
@@ -198,6 +221,8 @@ class Redactor:
         except UnicodeDecodeError:
             texts = (text.encode(errors="replace") for text in self.matcher.texts)
             holds = any(len(text) >= UNLIKELY_BYTES and text in data for text in texts)
+            # Text in another encoding has no zero bytes. In other files a match may be chance.
+            holds |= b"\0" not in data and self.matcher.holds(data.decode("latin-1"))
         self.left += holds
         self.remains += holds
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from hashlib import sha256
+from itertools import starmap
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from lg_context.messages.content import content_hashes
+from lg_context.messages.detectors import is_key_entry
 from lg_context.messages.fields import field, native_blocks, role
-from lg_context.messages.matching import EMAIL, PLACEHOLDER, Matcher
+from lg_context.messages.matching import PLACEHOLDER, Matcher
 from lg_context.messages.reasoning import THINKING, without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.messages.targets import finders
@@ -43,6 +44,8 @@ class Screen:
             elif kind is dict:
                 if not {"base64", "data", "file_data", "url"}.isdisjoint(part):
                     return False  # It may be a file, which must be decoded to be read.
+                if any(starmap(is_key_entry, part.items())):
+                    return False
                 waiting += (each for pair in part.items() if pair[0] != PLAN for each in pair)
             elif kind is list or kind is tuple:
                 waiting += part
@@ -90,23 +93,11 @@ class Screen:
         self._threads.put(first, (len(clean), hash(tuple(clean))))
         return [changed.get(at, each) for at, each in enumerate(messages)] if changed else messages
 
-    def label(self, value: Any) -> Any:
-        """A value of a checkpoint's metadata, redacted. An address may name a user, who must stay
-        findable, so it becomes its `pseudonym`."""
-        new = self(value)
-        return pseudonym(value) or new if new == PLACEHOLDER else new
-
 
 @lru_cache(16)
 def _clean_strings(*finders: Any) -> set[int]:
     """An agent and its checkpointer mostly look for the same, and need not both read each text."""
     return set()
-
-
-def pseudonym(value: Any) -> str | None:
-    if not (isinstance(value, str) and EMAIL.fullmatch(value)):
-        return None
-    return f"[redacted {sha256(value.encode(errors='replace')).hexdigest()[:32]}]"
 
 
 class _Thorough(Redactor):
@@ -118,6 +109,11 @@ class _Thorough(Redactor):
         before = self.remains
         super().attachment(data)
         self.files += self.remains - before
+
+    def binary(self, data: bytes | bytearray) -> bytes | bytearray:
+        before, new = self.files, super().binary(data)
+        is_held, self.files = self.files > before, before
+        return type(data)(PLACEHOLDER.encode()) if is_held else new
 
     def block(self, block: Any, depth: int) -> Any:
         before, new = self.files, super().block(block, depth)

@@ -61,6 +61,8 @@ def matches(finder: Finder, text: str) -> Iterator[Span] | str:
 
 
 def _spans(found: Any, text: str) -> list[Span]:
+    if isinstance(found, tuple | list) and isinstance(found[0], str):  # These are a match's groups.
+        return [span for group in found for span in _spans(group, text)]
     if isinstance(found, tuple | list):
         return [(found[0], found[1])]
     if isinstance(found, re.Match):

@@ -26,7 +26,7 @@ from lg_context.middleware.unsaved import unsaved
 from lg_context.models import Model, as_configured, varies
 from lg_context.nodes import subgraphs
 from lg_context.nodes.base import Update, thread_id_of
-from lg_context.nodes.client import fitted
+from lg_context.nodes.client import fitted, rendered
 from lg_context.nodes.editor import patch, window_of
 from lg_context.nodes.model import call_model
 from lg_context.nodes.redact import Redact
@@ -36,8 +36,8 @@ from lg_context.upstream.middleware import Handler, around_the_model, has_middle
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
 from lg_context.window.plan import merge, read_plan
-from lg_context.window.providers import breakpoints
 from lg_context.window.providers.server_history import check_stateless
+from lg_context.window.providers.tool_loading import to_bind, way_for
 from lg_context.window.window import Window
 
 
@@ -135,12 +135,15 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         marks = self._cache_breakpoints and "cache_control" not in request.model_settings
 
         def send(window: Window) -> Request:
-            prompt: list[Any] = breakpoints.request(window, model, marks)
+            # `create_agent` makes every tool strict for some structured replies.
+            is_strict = bool(request.response_format or request.model_settings.get("strict"))
+            way = way_for(window, model, is_strict=is_strict, is_last=not has_middleware(handler))
+            prompt: list[Any] = rendered(window, model, way, marks)
             managed = request.override(
-                model=fitted(model, window, marks),
+                model=fitted(model, window, way, marks),
                 system_message=prompt.pop(0) if budget.system_prompt else None,
                 messages=prompt,
-                tools=window.tools(),
+                tools=list(to_bind(window, way).values()),
             )
             rest = handler
             if has_middleware(handler):
@@ -157,6 +160,9 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
             given = kept if is_untouched else self._redact.screen.chat(given)
             if kept is not state["messages"]:
                 edit = yield from self._redact.flow(state, config)
+                # The reply is written in this same step, so only the changed messages may be.
+                pairs = zip(kept, state["messages"], strict=True)
+                edit["messages"] = [new for new, old in pairs if new is not old]
         messages, is_masked = as_passed(given, kept)
         stored = yield from subgraphs.resumed(read_plan(state), messages, config)
         before = window_of(messages, {**stored, **edit.pop(PLAN, {}).get("patch", {})}, budget)

@@ -13,6 +13,7 @@ from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
 from lg_context.window.providers import breakpoints
 from lg_context.window.providers.server_history import check_stateless
+from lg_context.window.providers.tool_loading import Way, with_loaded
 from lg_context.window.window import Window
 
 BINDINGS = 256
@@ -30,25 +31,28 @@ class Client:
             raise TypeError("The budget has tools, and this model has no bind_tools to take them.")
         self._bound = Recent[tuple[str, ...], Runnable[Any, Any]](BINDINGS)
 
-    def offering(self, names: list[str] | None, settings: Mapping[str, Any]) -> Any:
-        """The model with these tools, or with all. `settings` must be the same at each call."""
-        budget = self.own_tools or self.budget
-        key = tuple(budget.offered(names))
-        if not (settings or (key and (self._binds or names is not None))):
+    def offering(self, tools: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+        """The model with these tools. `settings` must be the same at each call."""
+        is_as_given = not self._binds and list(tools) == (self.own_tools or self.budget).offered()
+        if not settings and (not tools or is_as_given):
             return self.model
-        if (bound := self._bound.get(key)) is None:
-            bound = with_tools(self.model, [budget.tools[name] for name in key], **settings)
-            self._bound.put(key, bound)
+        if (bound := self._bound.get(key := tuple(tools))) is None:
+            self._bound.put(key, bound := with_tools(self.model, list(tools.values()), **settings))
         return bound
 
 
-def fitted(model: Any, window: Window, cache_breakpoints: bool) -> Any:
+def rendered(window: Window, model: Any, way: Way, cache_breakpoints: bool) -> list[BaseMessage]:
+    """The whole prompt, as `model` is to be sent it."""
+    return breakpoints.request(with_loaded(window, way), model, cache_breakpoints)
+
+
+def fitted(model: Any, window: Window, way: Way, cache_breakpoints: bool) -> Any:
     """The model, whose fallbacks each get a prompt for their own window and their own provider."""
 
     def render(fallback: Any) -> list[BaseMessage]:
         budget = window.budget.sized_for(fallback, or_the_same=True)
         smaller = fit(window_of(window.messages, window.plan, budget))
-        return breakpoints.request(smaller, fallback, cache_breakpoints)
+        return rendered(smaller, fallback, way, cache_breakpoints)
 
     return map_fallbacks(model, lambda fallback: _Fallback(fallback, render))
 

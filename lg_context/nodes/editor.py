@@ -112,7 +112,7 @@ def reported(node: str, action: str, before: Window, after: Window, **figures: A
         "tokens": after.tokens,
         "freed": freed,
         "messages": len(after.prompt()),
-        "tools": len(after.budget.offered(after.plan.get("tools"))),
+        "tools": len(after.budget.offered(after.tools_in_view())),
     }
     report(
         node,

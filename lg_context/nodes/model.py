@@ -14,7 +14,7 @@ from lg_context.messages.fields import field
 from lg_context.messages.kinds import is_paused
 from lg_context.models import Model, ModelFor, given_model
 from lg_context.nodes.base import Update, as_mapping
-from lg_context.nodes.client import Client, fitted
+from lg_context.nodes.client import Client, fitted, rendered
 from lg_context.nodes.editor import WindowNode, patch, prompt_of, read_messages, reported, window_of
 from lg_context.nodes.events import report
 from lg_context.nodes.per_run import budget_for
@@ -24,8 +24,9 @@ from lg_context.window import usage
 from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
 from lg_context.window.plan import read_plan
-from lg_context.window.providers import breakpoints, checksums
+from lg_context.window.providers import checksums
 from lg_context.window.providers.retries import another_try
+from lg_context.window.providers.tool_loading import to_bind, undispatch, way_for
 from lg_context.window.window import Window
 
 RETRIES, PAUSES = 3, 10
@@ -106,9 +107,12 @@ class CallModel(WindowNode):
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         def send(window: Window) -> Request:
-            model = client.offering(window.plan.get("tools"), self.settings)
-            prompt = breakpoints.request(window, model, self.cache_breakpoints)
-            return call(fitted(model, window, self.cache_breakpoints), "invoke", prompt, config)
+            way = way_for(window, client.model, is_strict="strict" in self.settings)
+            model = client.offering(to_bind(window, way), self.settings)
+            prompt = rendered(window, model, way, self.cache_breakpoints)
+            return call(
+                fitted(model, window, way, self.cache_breakpoints), "invoke", prompt, config
+            )
 
         before = yield from self.read(state, config, planned=PLAN in state)
         client = self._client(before.budget)
@@ -159,6 +163,7 @@ def call_once(window: Window, send: Send) -> Flow[tuple[Any, BaseMessage, Window
             f"The model returned {type(answer).__name__}, not a message. For structured "
             "output, call it in a node of your own, on model_input(state)."
         )
+    undispatch(reply, window)
     figures, totals = usage.of_call(window, reply)
     report("model", "called", **figures)
     if usage.seems_truncated(window, figures):

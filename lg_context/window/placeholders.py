@@ -142,21 +142,28 @@ def fill(template: str, fields: dict[str, str]) -> str:
 
 
 def with_arguments(message: BaseMessage, arguments: Mapping[str, dict[str, Any]]) -> BaseMessage:
-    """Give calls other arguments, by id, in every place: clients send whichever copy they find."""
     changed = {
-        call["id"]: arguments[call["id"]]
+        call["id"]: (call["name"], arguments[call["id"]])
         for call in calls(message)
         if call["args"] and arguments.get(call["id"], call["args"]) != call["args"]
     }
+    return with_calls(message, changed)
+
+
+def with_calls(
+    message: BaseMessage, changed: Mapping[Any, tuple[str, dict[str, Any]]]
+) -> BaseMessage:
+    """Give calls, by id, another name and arguments in each copy that a client might send."""
     if not changed:
         return message
 
     def edited(block: Any) -> Any:
         own = native(block)
         named = own.get("type", "tool_call") in CALL_BLOCKS and own.get("call_id", own.get("id"))
-        if not isinstance(named, str) or named not in changed:
+        if named is False or named not in changed:
             return block
-        new = _with_given(own, changed[named])
+        name, arguments = changed[named]
+        new = _with_given(own, arguments) | ({"name": name} if "name" in own else {})
         return new if own is block else {**block, "value": new}
 
     fields, extra = message.__dict__, message.additional_kwargs

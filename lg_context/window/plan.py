@@ -82,7 +82,11 @@ class Plan(TypedDict, total=False):
     """Whether the model has the tool that reads a result again."""
     recalled: Recalled | None
     tools: list[str] | None
-    """The tools on offer, if not all."""
+    """The list of tools that opens the prompt, if that is not all of them."""
+    loaded: list[list[Any]]
+    """`[message id, names]`: further tools, which are shown beside that message while it stays."""
+    counted_tools: list[str]
+    """The tools off the list whose use in this thread was counted towards the shared list."""
     edited: str | None
     """The last message at the time of the latest edit. Thinking up to it saw another prompt."""
     bound_thinking: bool
@@ -91,6 +95,8 @@ class Plan(TypedDict, total=False):
     """The last message at the time when the provider refused all of the reasoning so far."""
     missing_tools: list[str]
     """The tools that a provider's search once found, and that the agent no longer has."""
+    dispatched: bool
+    """Whether the provider has refused its own form of a loaded tool."""
     plain_ids: bool
     """Whether the provider has refused the form of a call's id."""
     plain_text: bool

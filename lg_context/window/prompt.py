@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
@@ -85,6 +86,25 @@ class Prompt:
             while prompt and is_filler(prompt[-1]):
                 prompt.pop()
         return prompt
+
+    @cached_property
+    def loaded(self) -> list[tuple[str, list[str]]]:
+        """The plan's loaded tools whose message is in the prompt. The request keeps its own."""
+        if not (groups := self.plan.get("loaded")) or self.plan.get("tools") is None:
+            return []
+        shown = {message.id for step in self.history for message in step.shown}
+        ours = (
+            group
+            for group in groups
+            if group[0] in shown or 0 <= self.request < self.index(group[0])
+        )
+        return [(id_ if id_ in shown else str(self.request_id), names) for id_, names in ours]
+
+    def tools_in_view(self) -> list[str] | None:
+        """The names of the listed and the loaded tools, or None if all tools are listed."""
+        if (listed := self.plan.get("tools")) is None:
+            return None
+        return [*listed, *(name for _, names in self.loaded for name in names)]
 
     def summarized(self) -> set[str]:
         """The ids of the messages that the summary covers."""

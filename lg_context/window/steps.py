@@ -11,7 +11,7 @@ from lg_context.messages.fields import is_plain, mark, native_blocks, role
 from lg_context.messages.kinds import is_filler, is_paused
 from lg_context.provenance import OURS
 
-Kind = Literal["system", "history", "words", "summary", "recall", "filler"]
+Kind = Literal["system", "history", "words", "summary", "recall", "tools", "filler"]
 CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
 MALFORMED = "[This call was not run, as its arguments are not valid JSON. Make it again.]"

@@ -182,7 +182,8 @@ def of_call(window: Window, reply: BaseMessage) -> tuple[dict[str, Any], dict[st
     """The figures of one call, and the thread's totals with them added."""
     totals = window.plan.get("usage", {})
     last = totals.get("last", {})
-    fixed = window.tokens - sum(step.tokens for step in window.steps)
+    # Loaded tools are left out, since they come after the prefix that the last call shared.
+    fixed = window.parts["system"] + window.budget.tool_tokens(window.plan.get("tools"))
     running = list(accumulate((step.tokens for step in window.steps), initial=fixed))
     repeated = [n for at, n in last.get("seams", ()) if running[at : at + 1] == [n]]
     cacheable = max(repeated, default=0) if last.get("tools") == window.plan.get("tools") else 0

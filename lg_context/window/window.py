@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import dropwhile, islice
-from typing import Any, Unpack
+from typing import Unpack
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
@@ -12,7 +12,7 @@ from lg_context.messages.kinds import is_filler
 from lg_context.provenance import LEADING, PLAN
 from lg_context.window.budget import Budget
 from lg_context.window.options import Size, in_tokens
-from lg_context.window.own_tools import READ_TOOL
+from lg_context.window.own_tools import DISPATCH_TOKENS, LOADING_TOKENS, READ_TOOL
 from lg_context.window.plan import Plan
 from lg_context.window.positions import Positions
 from lg_context.window.prompt import Prompt
@@ -112,10 +112,6 @@ class Window(Prompt):
         is_tidy = len(self.views) == len(self.plan.get("views", ()))
         return self if is_tidy else self.with_notes(views=list(self.views.values()))
 
-    def tools(self) -> list[Any]:
-        """The tools that the model is offered with this prompt."""
-        return [self.budget.tools[name] for name in self.budget.offered(self.plan.get("tools"))]
-
     def reached(self, trigger: list[list[Size]]) -> bool:
         """Whether the prompt, without recalled text, has all the sizes of one of these clauses."""
         tokens = self.tokens - self.parts["recall"]
@@ -132,7 +128,7 @@ class Window(Prompt):
         counter, request = self.budget.counter, self.request
         parts = {
             "system": self.budget.system_tokens(),
-            "tools": self.budget.tool_tokens(self.plan.get("tools")),
+            "tools": self.budget.tool_tokens(self.tools_in_view()) + self._dispatching(),
             **dict.fromkeys(("request", "words", "summary", "recall", "history", "filler"), 0),
         }
         for step in self.steps:
@@ -143,6 +139,14 @@ class Window(Prompt):
             parts["request" if step.start <= request < step.end else step.kind] += step.tokens
         parts["history"] += parts.pop("filler")
         return parts
+
+    def _dispatching(self) -> int:
+        """Tokens in the tool that calls loaded tools, and around their schemas."""
+        return (
+            0
+            if self.plan.get("tools") is None
+            else DISPATCH_TOKENS + LOADING_TOKENS * len(self.loaded)
+        )
 
     def _movable(self) -> list[Step]:
         own: Iterator[int] = (

@@ -200,3 +200,9 @@ def test_a_workers_dropped_steps_do_not_void_its_summary_of_the_chat():
     send(graph, "The first turn.")
     talk(graph, 25)
     assert 1 <= sum("The first turn." in text_of(prompt) for prompt in summarizer.prompts) <= 3
+
+
+def test_a_deep_agent_keeps_its_reply_when_the_request_is_redacted():
+    graph = create_deep_agent(scripted(), middleware=[ContextMiddleware(9000, redact=["email"])])
+    result = graph.invoke({"messages": "I am ann@example.com"})
+    assert [message.text for message in result["messages"]] == ["I am [redacted]", "OK."]

@@ -277,7 +277,7 @@ def test_every_erasure_reaches_linked_holders_and_listeners(backend):
     assert holder.calls == [
         ("t", {"a"}, None),
         ("t", {"b"}, None),
-        ("t", None, SECRET),
+        ("t", None, [SECRET]),
         ("t", None, None),
     ]
     assert len(holder.told) == 4

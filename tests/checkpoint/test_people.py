@@ -133,16 +133,44 @@ def test_a_purge_that_could_be_misread_is_refused(sqlite, arguments):
     assert sqlite.holds()
 
 
-def test_a_receipt_does_not_repeat_the_text_in_an_id(sqlite):
+@pytest.mark.parametrize("name", ["ann@example.com", "chat-ann@example.com", "ann@example.com_2"])
+def test_a_receipt_does_not_repeat_the_text_in_an_id(sqlite, name):
     graph, checkpointer = sqlite.open()
-    graph.invoke(say("I am ann@example.com"), of("ann", "ann@example.com"))
+    graph.invoke(say("I am ann@example.com", "m"), of("ann", name))
     for receipt in (
         *checkpointer.find(kinds="email"),
         checkpointer.purge(where=ANN, text=re.compile(r"\w+@\w+\.com")),
-        checkpointer.purge("ann@example.com", text="ann@example.com"),
+        checkpointer.purge(name, text="ann@example.com"),
     ):
         assert "ann@" not in receipt.to_json()
         assert receipt.remaining
+
+
+def test_a_purge_of_a_kind_leaves_each_user_findable(sqlite):
+    graph, checkpointer = sqlite.open()
+    graph.invoke(say("hi"), of("google|ann@example.com", "1"))
+    assert [checkpointer.purge(all_threads=True, kinds="email").metadata for _ in "12"] == [3, 0]
+    assert not sqlite.holds("ann@")
+    assert checkpointer.delete_threads(where={"user_id": "google|ann@example.com"}).threads == 1
+
+
+def test_a_pattern_redacts_a_key_that_is_data(sqlite):
+    class State(TypedDict):
+        debts: dict
+
+    graph, checkpointer = sqlite.open(chat(lambda _: {}, State))
+    graph.invoke({"debts": {"Quill": 5}}, THREAD)
+    assert checkpointer.purge("t", text=re.compile("Q[a-z]+")).complete
+    assert not sqlite.holds("Quill")
+
+
+def test_a_first_run_that_has_stored_nothing_yet_is_deleted_too(sqlite):
+    def deleting(state):
+        assert checkpointer.delete_threads(where=ANN).searched == 1
+
+    graph, checkpointer = sqlite.open(chat(deleting))
+    graph.invoke(say(SECRET), of("ann", "t"), durability="exit")
+    assert not sqlite.holds()
 
 
 def test_an_interrupted_purge_is_finished_by_the_next(backend, people):

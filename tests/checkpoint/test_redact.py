@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
@@ -37,7 +38,10 @@ def everywhere():
     def first(state):
         call = {"name": "pay", "args": {"card": CARD, "digits": int(CARD)}, "id": "c"}
         update = {"messages": [AIMessage(CARD, tool_calls=[call])], "payment": Payment(CARD)}
-        return Command(update=update | {"notes": {CARD: [CARD]}}, goto=Send("ask", {"card": CARD}))
+        return Command(
+            update=update | {"notes": {CARD: [CARD, Path("/up", CARD)]}},
+            goto=Send("ask", {"card": CARD}),
+        )
 
     def ask(packet):
         raise ValueError(f"Declined: {interrupt(f'Charge {CARD}?')} {CARD}")

@@ -67,7 +67,10 @@ def test_expiry_deletes_old_checkpoints_and_idle_threads(backend):
     assert checkpointer.expire(timedelta(days=1)).checkpoints == 0
     assert checkpointer.expire(timedelta(0), dry_run=True).checkpoints == 15
     store = (checkpointer.target if backend.is_async else checkpointer).engine
-    assert store.database.call(lambda: store.prune(["idle", "t"], None, moment, False)) == 12
+    pruned = store.database.call(
+        lambda: [store.prune(t, None, moment, False) for t in ("idle", "t")]
+    )
+    assert sum(receipt.checkpoints for receipt in pruned) == 12
     assert (count(checkpointer), now(graph)) == (3, ["old", "re:old", "new", "re:new"])
     backend.assert_gone()
     assert checkpointer.expire(timedelta(0)).checkpoints == 3

@@ -43,6 +43,7 @@ def test_a_person_is_listed_found_purged_and_deleted(backend):
         (["find", "--pattern", "("], 2),
         (["find", SECRET, "--thread", "typo"], 2),
         (["find"], 2),
+        (["find", SECRET, "--where", "userid=ann"], 2),
         (["delete-threads"], 2),
         (["delete-threads", "--where", "user_id="], 2),
         (["delete-threads", "--where", "userid=ann"], 1),

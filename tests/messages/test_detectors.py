@@ -31,6 +31,12 @@ def number(prefix, length):
             number("6759", 12),
             number("4", 19),
         ),
+        *(
+            "4111  1111.1111 - 1111",
+            "4111\u202f1111\u202f1111\u202f1111",
+            "DE 89 3704 0044 0532 0130 00",
+        ),
+        *("jose\u0301@example.com", "nguyễn.văn@3x.com", "ann＠example.com"),
         *("ann@example.com", "o'brien+tag@mail.example.co.uk", "JÜRGEN@münchen.de", "a%40b.org"),
         *("GB82WEST12345698765432", "DE89 3704 0044 0532 0130 00", "nl91abna0417164300"),
         *(f"sk-ant-api03-{TOKEN}", f"sk-proj-{TOKEN}", f"ghp_{TOKEN}", f"AIza{TOKEN[:35]}"),
@@ -57,6 +63,17 @@ def test_a_secret_is_replaced_whole_and_nothing_around_it(secret, frame):
         ("BE68 5390 0754 7034 then call", "[redacted] then call"),
         (f"API_KEY={TOKEN}", "API_KEY=[redacted]"),
         (f"Authorization: Bearer {TOKEN}", "Authorization: Bearer [redacted]"),
+        (
+            f'os.environ["MISTRAL_API_KEY"] = "{TOKEN}"',
+            'os.environ["MISTRAL_API_KEY"] = "[redacted]"',
+        ),
+        (f"**API key:** `{TOKEN}`", "**API key:** `[redacted]`"),
+        ({"headers": {"x-api-key": TOKEN}}, {"headers": {"x-api-key": "[redacted]"}}),
+        (
+            {"order_id": int(number("4", 13)), "n": int(number("4", 13))},
+            {"order_id": int(number("4", 13)), "n": 0},
+        ),
+        ("Jos\xe9, ann@example.com".encode("cp1252"), b"[redacted]"),
         ('{"card": 4111111111111111}', '{"card": 0}'),
     ],
 )
@@ -69,6 +86,14 @@ def test_a_secret_is_told_from_its_neighbours(text, redacted):
     [
         *("Order 4111111111111112", f"Order {number('1', 16)}", f"Order no. {number('4', 13)}"),
         *("0.4111111111111111", "a4111111111111111f", "12345678-1234-4123-8123-675977777778"),
+        *(
+            "git@github.com:org/repo.git",
+            "q@k.transpose(1)",
+            "lodash@4.17.21.tgz",
+            '"x\\n@app.route"',
+        ),
+        *("api_key = config.azureOpenAIApiKey", "auth_token = self.getOAuth2TokenFromCache()"),
+        *("npm_config_registry_base64encoded", f"+{number('57', 12)}"),
         *("react@18.2.0", "logo@2x.png", "@ann", "a @ b.com", "GB82WEST12345698765433"),
         *(
             "sk-learn-is-a-library-for-python",

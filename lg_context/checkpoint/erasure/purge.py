@@ -1,6 +1,6 @@
 """What `purge` does to a thread, inside a transaction: erase messages, or redact texts."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from lg_context.checkpoint.thread import History, Thread
 from lg_context.messages.calls import call_ids, pairs, result_id
 from lg_context.messages.fields import field, mark
 from lg_context.messages.kinds import replaced_ids
+from lg_context.messages.labels import redacted_label
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
 from lg_context.messages.targets import Target
@@ -160,16 +161,21 @@ def plan_redaction(thread: Thread, texts: Collection[Target]) -> Redaction:
         left_inside=redactor.left,
         remaining=(
             *sorted(remaining),
-            *["the thread's id"] * redactor.distinctive.holds(thread.id),
+            *["the thread's id"] * redactor.is_in_id(thread.id),
         ),
     )
     values |= {item: without_reasoning(values.get(item, item.value)) for item in exposed}
     return Redaction(values, records, metadata, redactor.lengths, receipt, history)
 
 
-def redacted_metadata(redactor: Callable[[Any], Any], metadata: Mapping[str, Any]) -> Any:
+def redacted_metadata(redactor: Redactor, metadata: Mapping[str, Any]) -> Any:
     """A checkpoint's metadata with what the application put there redacted."""
     own = {key: value for key, value in metadata.items() if key not in BOOKKEEPING}
     if (redacted := redactor(own)) is own:
         return metadata
+    # A purge of a kind of data is not aimed at any one user, so each must stay findable.
+    if not redactor.matcher.texts:
+        redacted = {key: redacted_label(key, value, redactor) for key, value in own.items()}
+        if redacted == own:
+            return metadata
     return {key: value for key, value in metadata.items() if key in BOOKKEEPING} | redacted

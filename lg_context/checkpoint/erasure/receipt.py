@@ -1,9 +1,12 @@
 """What a call that deletes reports, and how a purge can fail."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+from lg_context.messages.redaction import Redactor
+from lg_context.messages.targets import Target
 
 LISTED = 1000
 """A receipt for many threads lists at most so many of anything. Its counts are always whole."""
@@ -27,7 +30,7 @@ class Receipt:
     """Checkpoints whose metadata was redacted."""
     cache_entries: int = 0
     not_found: tuple[str, ...] = ()
-    """The ids of messages or threads that are unknown, or the keys of a `where` that found none."""
+    """The unknown ids that a purge was given, or the keys of a `where` that found no thread."""
     unreached: tuple[str, ...] = ()
     """Addresses of caches that could not be reached, and may still hold the text."""
     reasoning: tuple[str, ...] = ()
@@ -80,8 +83,9 @@ def summed(total: Receipt, one: Receipt) -> Receipt:
     return replace(total, **changes)
 
 
-def without_text(receipt: Receipt, redact: Callable[[str], str]) -> Receipt:
+def without_text(receipt: Receipt, texts: Collection[Target]) -> Receipt:
     """An id can hold the very text that was purged, as when a thread is named after its user."""
+    redact = Redactor(texts).in_receipt
     named: dict[str, Any] = {
         name: tuple(map(redact, value))
         for name, value in vars(receipt).items()

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 
 from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.thread import Thread
@@ -37,6 +37,8 @@ class Run:
     """The last checkpoint at which a subgraph loaded saved state, maybe with erased messages."""
     born: str | None = None
     """The `born` of the thread's row, "" if it was stored without one, or None if it was new."""
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    """The metadata that the run's checkpoints get."""
     screened: set[str] = field(default_factory=set)
     """The ids of the messages that the run holds with a match, and that were stored without it."""
     texts: set[Target] = field(default_factory=set)
@@ -88,6 +90,7 @@ class Runs:
         tasks = {task for task, *_ in saved.pending_writes or ()} if saved else set()
         if not at.ns and not is_from_node(config):
             run = Run(at.thread_id, thread.row.erasures, runtime.control, tasks)
+            run.labels = get_checkpoint_metadata(config, {})
             run.born = thread.row.born if thread.stored else "" if saved else None
             with self.lock:
                 self.by_writer[runtime.stream_writer] = run
@@ -108,6 +111,15 @@ class Runs:
         if run and run.thread_id == at.thread_id:
             return run
         return self.by_control.get((at.thread_id, id(runtime.control))) if at.ns else None
+
+    def threads_where(self, filter: Mapping[str, Any]) -> set[str]:
+        with self.lock:
+            runs = self.by_writer.values()
+            return {
+                run.thread_id
+                for run in runs
+                if not run.born and filter.items() <= run.labels.items()
+            }
 
     def on(self, thread_id: str) -> list[Run]:
         with self.lock:

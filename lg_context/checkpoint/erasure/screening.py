@@ -4,17 +4,20 @@ The run goes on with what it holds. Its reasoning and its summaries may repeat a
 that no search finds, so those are not stored either.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import get_checkpoint_metadata
 
 from lg_context.checkpoint.codec.messages import key_for, key_of
+from lg_context.checkpoint.codec.verbatim import verbatim
 from lg_context.checkpoint.erasure.runs import Run
 from lg_context.checkpoint.items import PACKED
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import is_message, role
+from lg_context.messages.labels import redacted_label
 from lg_context.messages.screen import Screen
 from lg_context.provenance import PLAN, Derived, UnloadableError, erased, is_derived
 from lg_context.upstream.channels import BOOKKEEPING
@@ -24,9 +27,9 @@ from lg_context.values import is_valid, map_parts, walk
 def of_message(thread: Thread, run: Run | None, message: Any) -> Any:
     if (screen := thread.options.screen) is None:
         return message
+    redact = partial(screen.message, is_exposed=bool(run and run.screened))
     is_plain = screen.passes(message) or type(message) in (str, tuple)
-    stored = message if is_plain else _as_stored(thread, message)
-    if (new := screen.message(stored, is_exposed=bool(run and run.screened))) is stored:
+    if (new := redact(message) if is_plain else _as_stored(thread, message, redact)) is message:
         return message
     if run and role(message) != "ai":
         run.screened.add(key_of(message))
@@ -37,10 +40,9 @@ def of_value(thread: Thread, channel: str, kind: str, value: Any) -> Any:
     """A value that has its messages and derived records cut out. The plan then holds only ids."""
     if (screen := thread.options.screen) is None or channel == PLAN or screen.passes(value):
         return value
-    stored = value if kind == PACKED else _as_stored(thread, value)
-    if (new := screen(stored)) is stored:
+    if (new := screen(value) if kind == PACKED else _as_stored(thread, value, screen)) is value:
         return value
-    if all(map(is_valid, walk(stored))) and not all(map(is_valid, walk(new))):
+    if all(map(is_valid, walk(value))) and not all(map(is_valid, walk(new))):
         raise UnloadableError(
             f"With redact= applied, a value of {channel!r} would no longer fit its class, so this "
             "step was not saved. Let the field take any string, or keep it out of the state."
@@ -60,7 +62,10 @@ def withholds(thread: Thread, run: Run | None, record: Derived) -> bool:
 
 def of_metadata(screen: Screen, config: RunnableConfig, metadata: Any) -> Mapping[str, Any]:
     merged = get_checkpoint_metadata(config, metadata).items()
-    return {key: value if key in BOOKKEEPING else screen.label(value) for key, value in merged}
+    return {
+        key: value if key in BOOKKEEPING else redacted_label(key, value, screen)
+        for key, value in merged
+    }
 
 
 def for_stock(thread: Thread, run: Run | None, values: Iterable[tuple[str, Any]]) -> list[Any]:
@@ -86,6 +91,12 @@ def for_stock(thread: Thread, run: Run | None, values: Iterable[tuple[str, Any]]
     return [(channel, one(channel, value)) for channel, value in values]
 
 
-def _as_stored(thread: Thread, value: Any) -> Any:
-    """Only the stored form shows all that would be stored, such as an exception's text."""
-    return thread.loads(thread.dumps(value))
+def _as_stored(thread: Thread, value: Any, redact: Callable[[Any], Any]) -> Any:
+    """Redact a value in its stored form, which alone shows the text of an exception or a path."""
+    exact = verbatim(thread.serde)
+    stored = exact.loads_typed(thread.serde.dumps_typed(value))
+    return (
+        value
+        if (new := redact(stored)) is stored
+        else thread.serde.loads_typed(exact.dumps_typed(new))
+    )

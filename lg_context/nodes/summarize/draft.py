@@ -6,10 +6,11 @@ from functools import partial
 from langchain_core.messages import BaseMessage
 
 from lg_context.flow import Flow
+from lg_context.nodes.client import rendered
 from lg_context.nodes.summarize.summarizer import Summarizer
 from lg_context.provenance import Derived
 from lg_context.window.compaction import memory, summary
-from lg_context.window.providers import breakpoints
+from lg_context.window.providers.tool_loading import to_bind, way_for
 from lg_context.window.steps import Step, total
 from lg_context.window.window import Window
 
@@ -49,8 +50,11 @@ def draft_of(
         start = window.ending_with(leaving[-1].end, question)
         tokens = window.tokens - total(window.steps) + total(start.steps)
         if tokens + writer.count(question) <= window.limit:
-            prompt = breakpoints.request(start, writer.model, cache_breakpoints=True)
-            from_prompt = partial(writer.from_prompt, prompt, window.tools(), tokens)
+            way = way_for(window, writer.model)
+            prompt = rendered(start, writer.model, way, cache_breakpoints=True)
+            from_prompt = partial(
+                writer.from_prompt, prompt, list(to_bind(window, way).values()), tokens
+            )
             # It also sees what stays, such as pinned messages, so those are sources too.
             read = list(window.messages[: leaving[-1].end])
 

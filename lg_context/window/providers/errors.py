@@ -112,5 +112,9 @@ def refers_to_missing_tool(error: Exception) -> bool:
     return bool(re.search(r"Tool reference .{1,200} not found", str(error)[:READ]))
 
 
+def is_bad_loaded_tool(error: Exception) -> bool:
+    return bool(re.search(r"tool_addition|tool_definition|additional_tools", str(error)[:READ]))
+
+
 def is_bad_breakpoint(error: Exception) -> bool:
     return bool(_BAD_BREAKPOINT.search(str(error)))

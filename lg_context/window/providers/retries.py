@@ -17,6 +17,8 @@ def another_try(window: Window, error: Exception) -> Window | None:
     """A window that the provider may accept after this error, if there is one."""
     if errors.is_bad_breakpoint(error) and not window.plan.get("unmarked"):
         return window.edit_unseen(unmarked=True)
+    if errors.is_bad_loaded_tool(error) and window.loaded and not window.plan.get("dispatched"):
+        return window.edit(dispatched=True)
     return next(
         (other for other in _tries(window, error) if other.prompt() != window.prompt()), None
     )

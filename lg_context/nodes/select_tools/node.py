@@ -1,8 +1,9 @@
-"""Offering the model only the tools that bear on the request."""
+"""`SelectTools`: a list of tools that all threads share, and more for each request."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import chain, takewhile
+from typing import Any
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage
@@ -12,9 +13,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 from lg_context.flow import Flow, off_loop
 from lg_context.messages.calls import calls
 from lg_context.messages.fields import role
-from lg_context.messages.kinds import is_request
 from lg_context.nodes.base import as_mapping
-from lg_context.nodes.editor import Editor, reported
+from lg_context.nodes.editor import Editor, prompt_of, reported
 from lg_context.nodes.searching import (
     TIMEOUT,
     Searcher,
@@ -23,39 +23,35 @@ from lg_context.nodes.searching import (
     thread_of,
     unanswered,
 )
+from lg_context.nodes.select_tools.catalogue import Catalogue
+from lg_context.nodes.select_tools.habits import Habits
 from lg_context.search.index import TOOLS, Texts
-from lg_context.search.terms import asks, is_courtesy, leans_back, words
+from lg_context.search.terms import asks, is_courtesy, leans_back
 from lg_context.window.budget import Budget
 from lg_context.window.options import tool_names, whole_number
 from lg_context.window.own_tools import FIND_TOOL, OWN_TOOLS
-from lg_context.window.plan import read_plan
 from lg_context.window.window import Window
 
 SHARE, CROWDING = 0.25, 0.5
 """Schemas above the first share of the budget are worth selecting from. Above the second, they
 leave too little for the conversation, even if only a few can be left out."""
 PROVIDERS_MOST = 128  # OpenAI takes no more tools in one request.
-NEEDED = 3  # A change voids the provider's cache, so a set stays while it has the best three.
+NEEDED = 3  # A later request gets no more tools while its best three are in view.
 FOUND = 5  # A call of `find_tools` adds this many, since the best match is often not the right one.
-
-
-class Catalogue(NamedTuple):
-    """A budget's tools: those that are always on, and the others as texts to search."""
-
-    tools: Mapping[str, Any]
-    fixed: list[str]
-    optional: dict[str, tuple[str, str]]
+LISTED_SHARE, MOST_LISTED = 0.15, 32  # The shared list takes no more of the budget, or more tools.
+LOADED = 4  # When a thread has loaded so many times `max_tools`, its earlier requests' tools go.
 
 
 class SelectTools(Editor):
-    """Offers the budget's tools that best match the request, once the schemas outgrow their share.
+    """Once the schemas outgrow their share, shows the model only some of the budget's tools.
 
-    A changed set voids the provider's cache, so a set stays for as long as it serves.
+    Those that the agent's threads really call are its list of tools. Those that best match a
+    request are loaded beside that request, where they void no cached prefix.
 
     Args:
         embeddings: Adds meaning to keywords.
-        max_tools: How many to offer, besides those that are always on.
-        always: Names of tools that are always on.
+        max_tools: How many of a request's best matches are shown.
+        always: Names of tools that are always on the list.
         share: Select when all schemas take more than this fraction of the budget; 0 for always.
             By default a quarter, or a half if selecting would leave most of the tools.
         timeout: Seconds to wait for each call of `embeddings`, before keywords alone decide.
@@ -84,34 +80,39 @@ class SelectTools(Editor):
         self.always, self.share = {*always, *OWN_TOOLS}, share
         self.searcher = Searcher(self.name, embeddings, timeout)
         self._last: Catalogue | None = None
+        self._habits = Habits()
 
     def selected(self, state: Any) -> list[Any]:
         """The tools to bind, for a model node of your own."""
-        names = self.budget.offered(read_plan(as_mapping(state)).get("tools"))
-        return [self.budget.tools[name] for name in names]
+        names = prompt_of(as_mapping(state), self.messages_key).tools_in_view()
+        return [self.budget.tools[name] for name in self.budget.offered(names)]
 
     def due(self, window: Window) -> bool:
-        current = window.plan.get("tools")
         if not self._selects(window):
-            return current is not None
-        if current is None or unanswered(window) or _finding(window):
+            return window.plan.get("tools") is not None
+        if self._is_stale(window) or unanswered(window) or _finding(window):
             return True
-        fixed = self._catalogue(window.budget).fixed
-        stale = window.budget.offered(current) != current
-        return stale or not {*fixed, *self._latest_calls(window)} <= set(current)
+        return bool(self._newly_called(window))
 
     def step(self, window: Window, config: RunnableConfig) -> Flow[Window]:
         """This skips the check that the prompt can fit, since fewer tools may make it fit."""
         return (yield from self.edit(window, config)) if self.due(window) else window
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
-        names = None
-        if self._selects(window):
-            names = yield from off_loop(self._select(window, config))
-        if names == window.plan.get("tools"):
-            return window
-        after = window.edit(tools=names)
-        return reported(self.name, "selected", window, after)
+        if not self._selects(window):
+            return reported(self.name, "selected", window, window.edit(tools=None, loaded=[]))
+        after = window
+        if is_new := self._is_stale(window):
+            after = window.edit(tools=(yield from self._list(window, config)), loaded=[])
+        if called := self._newly_called(after):
+            fits, catalogue = partial(_may_list, window), self._catalogue(window.budget)
+            listed = [name for name in after.plan["tools"] or () if name in catalogue.optional]
+            yield from self._habits.note(catalogue.id, called, listed, fits, config)
+            after = after.with_notes(counted_tools=[*after.plan.get("counted_tools", ()), *called])
+        wanted = yield from off_loop(self._wanted(after, config, is_new=is_new))
+        after = self._load(after, list(dict.fromkeys([*called, *wanted])))
+        is_same = after.tools_in_view() == window.tools_in_view()
+        return after if is_same else reported(self.name, "selected", window, after)
 
     def _selects(self, window: Window) -> bool:
         budget = window.budget
@@ -126,56 +127,74 @@ class SelectTools(Editor):
         return tokens > share * budget.limit
 
     def _catalogue(self, budget: Budget) -> Catalogue:
-        if (
-            (last := self._last) is None
-            or last.tools is not budget.tools
-            or not budget.forced <= set(last.fixed)
-        ):
-            kept = self.always | budget.forced | budget.deferred
-            optional = {
-                name: _described(name, schema.get("function", schema))
-                for name, schema in budget.schemas.items()
-                if name not in kept and not _is_hosted(budget.tools[name])
-            }
-            fixed = [name for name in budget.tools if name not in optional]
-            self._last = last = Catalogue(budget.tools, fixed, optional)
+        last = self._last
+        if last is None or last.tools is not budget.tools or not budget.forced <= set(last.fixed):
+            self._last = last = Catalogue(budget, self.always)
         return last
 
-    def _latest_calls(self, window: Window) -> list[str]:
-        optional = self._catalogue(window.budget).optional
-        names = _called(window.history[-1].shown if window.history else [])
-        return [name for name in names if name in optional]
+    def _is_stale(self, window: Window) -> bool:
+        """Whether the thread needs a list. It keeps its first for as long as it can."""
+        listed = window.plan.get("tools")
+        if listed is None or "loaded" not in window.plan:
+            return True
+        is_whole = set(self._catalogue(window.budget).fixed) <= set(listed)
+        return not is_whole or window.budget.offered(listed) != listed
 
-    def _select(self, window: Window, config: RunnableConfig) -> Flow[list[str]]:
-        _, fixed, optional = self._catalogue(window.budget)
-        current = [name for name in window.plan.get("tools") or () if name in optional]
-        asked = _queries(window, fresh=unanswered(window) or not current)
-        rankings = yield from self._rank(window, [query for query, _ in asked], config)
-        matches = [
-            name
-            for ranking, (_, count) in zip(rankings, asked, strict=True)
-            for name in ranking[: min(count, self.max_tools)]
-        ]
-        in_use, used_before = ([n for n in turn if n in optional] for turn in _used(window))
-        found = matches if _finding(window) else []
-        needed = list(dict.fromkeys([*found, *in_use, *matches]))
-        count = min(
-            max(self.max_tools, len({*found, *in_use})), max(1, PROVIDERS_MOST - len(fixed))
+    def _list(self, window: Window, config: RunnableConfig) -> Flow[list[str]]:
+        catalogue, system = self._catalogue(window.budget), window.budget.system_prompt
+        if record := (yield from self._habits.read(catalogue.id, config)):
+            shared = [name for name in record["listed"] if name in catalogue.optional]
+        else:  # Until calls tell, the tools that the instructions speak of are the best guess.
+            shared = catalogue.named_in(system.text) if system else []
+        while not _may_list(window, shared):
+            shared = shared[:-1]
+        return [*catalogue.fixed, *shared]
+
+    def _newly_called(self, window: Window) -> list[str]:
+        """The tools in the latest step that are not on the list, if this thread's first use."""
+        known = {*(window.plan.get("tools") or ()), *window.plan.get("counted_tools", ())}
+        names = _called(window.history[-1].shown if window.history else [])
+        return [n for n in names if n in self._catalogue(window.budget).optional and n not in known]
+
+    def _wanted(self, window: Window, config: RunnableConfig, *, is_new: bool) -> Flow[list[str]]:
+        """The tools that should be in view now, the most needed first."""
+        optional, in_view = (
+            self._catalogue(window.budget).optional,
+            set(window.tools_in_view() or ()),
         )
-        if current and set(needed[:count]) <= set(current):
-            wanted, count = [*needed, *current], len(current)
-        else:
-            wanted = [
-                *needed,
-                *used_before,
-                *(rankings[0] if rankings else ()),
-                *current,
-                *optional,
+        asked = _queries(window, fresh=is_new or unanswered(window))
+        rankings = yield from self._rank(window, [query for query, _ in asked], config)
+        best = [
+            ranking[: min(n, self.max_tools)]
+            for ranking, (_, n) in zip(rankings, asked, strict=True)
+        ]
+        needed, used = list(chain(*best)), _called([m for s in window.history for m in s.shown])
+        in_use = [name for name in used if name in optional]
+        if _finding(window) or not rankings or in_view.issuperset(needed):
+            return [*needed, *in_use]
+        # Where the list has served this thread, only what beats its tools is worth loading.
+        if not set(window.plan["tools"] or ()).isdisjoint(in_use):
+            return [
+                *in_use,
+                *chain(*(takewhile(lambda n: n not in in_view, each) for each in best)),
             ]
-        chosen = _fitting(window, fixed, list(dict.fromkeys(wanted))[:count])
-        # The old order stays, and what was just found comes last, where the model is told to look.
-        staying = [name for name in dict.fromkeys([*current, *chosen]) if name not in found]
-        return [*fixed, *(name for name in dict.fromkeys([*staying, *found]) if name in chosen)]
+        return [*in_use, *list(dict.fromkeys([*needed, *rankings[0]]))[: self.max_tools]]
+
+    def _load(self, window: Window, wanted: list[str]) -> Window:
+        """The window with those of these tools loaded at its end that are not in view yet."""
+        in_view = window.tools_in_view() or []
+        if not (new := [name for name in wanted if name not in in_view]) or not window.history:
+            return window
+        listed, groups = window.plan["tools"] or [], [list(group) for group in window.loaded]
+        is_crowded = window.budget.tool_tokens([*in_view, *new]) > CROWDING * _spare(window)
+        change = window.edit_unseen
+        if groups and (
+            is_crowded or len(in_view) - len(listed) + len(new) > LOADED * self.max_tools
+        ):
+            change, groups, in_view = window.edit, [], listed
+            new = [name for name in wanted if name not in listed]
+        anchor = window.messages[window.history[-1].end - 1].id
+        return change(loaded=[*groups, [anchor, _fitting(window, in_view, new)]])
 
     def _rank(
         self, window: Window, queries: list[str], config: RunnableConfig
@@ -200,7 +219,7 @@ def find_tools_tool() -> BaseTool:
     """
 
     def find(query: str) -> str:
-        return "Any matching tools are now last in your list of tools. If none fits, rephrase."
+        return "Any matching tools are now available to you. If none fits, rephrase."
 
     description = "You have more tools than are listed. Say what you need to do, to get them."
     return StructuredTool.from_function(find, name=FIND_TOOL, description=description)
@@ -208,6 +227,11 @@ def find_tools_tool() -> BaseTool:
 
 def _spare(window: Window) -> int:
     return window.budget.limit - window.parts["system"] - window.parts["request"]
+
+
+def _may_list(window: Window, names: list[str]) -> bool:
+    tokens = window.budget.tool_tokens(names) - window.budget.tool_tokens([])
+    return len(names) <= MOST_LISTED and tokens <= LISTED_SHARE * window.budget.limit
 
 
 def _fitting(window: Window, fixed: list[str], wanted: list[str]) -> list[str]:
@@ -219,7 +243,9 @@ def _fitting(window: Window, fixed: list[str], wanted: list[str]) -> list[str]:
         if tokens + size([name]) <= _spare(window) * (CROWDING if chosen else 1):
             chosen.append(name)
             tokens += size([name])
-    return chosen or wanted[:1]  # If none fits, the budget's error says so.
+    return (chosen or wanted[:1])[
+        : max(1, PROVIDERS_MOST - len(fixed))
+    ]  # The budget's error says if none fits.
 
 
 def _queries(window: Window, fresh: bool) -> list[tuple[str, int]]:
@@ -249,37 +275,3 @@ def _called(messages: Sequence[BaseMessage]) -> list[str]:
     """Tools' names, latest first."""
     made = (call for m in reversed(messages) if role(m) == "ai" for call in calls(m))
     return list(dict.fromkeys(call["name"] for call in made))
-
-
-def _used(window: Window) -> tuple[list[str], list[str]]:
-    """The tools called for this request, and for the one before."""
-    messages, request = window.messages, max(window.request, 0)
-    before = next((i for i in range(request - 1, -1, -1) if is_request(messages[i])), 0)
-    return _called(messages[request:]), _called(messages[before:request])
-
-
-def _is_hosted(tool: Any) -> bool:
-    """A dict that is no function's schema names a tool that the provider runs."""
-    keys = ("function", "parameters", "input_schema")
-    return isinstance(tool, Mapping) and not any(key in tool for key in keys)
-
-
-def _described(name: str, schema: Mapping[str, Any]) -> tuple[str, str]:
-    """The name is embedded apart, since it would be lost in a long description."""
-    parameters = schema.get("parameters") or schema.get("input_schema") or {}
-    lines = [schema.get("description") or words(name), *_parameter_text(parameters)]
-    return words(name), "\n".join(lines)
-
-
-def _parameter_text(schema: Any, depth: int = 8) -> Iterator[str]:
-    """Parameters' names, descriptions and allowed values."""
-    if not (depth and isinstance(schema, Mapping)):
-        return
-    if isinstance(description := schema.get("description"), str):
-        yield description
-    if values := schema.get("enum"):
-        yield " ".join(map(str, values))
-    for name, inner in schema.get("properties", {}).items():
-        yield " ".join([words(name), *_parameter_text(inner, depth - 1)])
-    for inner in (schema.get("items"), *schema.get("anyOf", ())):
-        yield from _parameter_text(inner, depth - 1)
