@@ -8,15 +8,14 @@ import json
 import random
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import click
+import numpy as np
 from langchain_core.messages import AIMessage, HumanMessage
 
 from benchmarks.cache_answers import STYLES, answer
 from benchmarks.cache_vectors import KeptEmbeddings
 from lg_context.cache import ResponseCache
-from lg_context.cache.semantic import match
 from lg_context.cache.semantic.scale import PROBES
 from lg_context.embeddings import DEFAULT_MODEL
 from lg_context.nodes.cache import CacheLookup, CacheStore
@@ -50,17 +49,39 @@ def part_of(rows, part):
     ]
 
 
-def banking(data, embeddings, style, part, **options):
-    """The share of hits, and the share of those that are another intent's answer."""
+def turns_of(data, embeddings, style, part, seed=1):
     with open(data / "banking77/train.csv", newline="", encoding="utf-8") as file:
         rows = part_of(list(csv.DictReader(file)), part)
     chance = random.Random(1)
-    chance.shuffle(rows)
     turns = [(r["text"], answer(r["category"], style, chance), r["category"]) for r in rows]
+    random.Random(seed).shuffle(turns)
     embeddings.matrix([text for turn in turns for text in turn[:2]] + PROBES)
+    return turns
+
+
+def banking(turns, embeddings, **options):
+    """The share of hits, the share of those that are another intent's answer, and the cache's own
+    measure of that share."""
     bot = Bot(embeddings, **options)
     right = [served.name == turn[2] for turn in turns if (served := bot.ask(*turn))]
-    return len(right) / len(turns), right.count(False) / max(len(right), 1)
+    wrong = right.count(False) / max(len(right), 1)
+    return len(right) / len(turns), wrong, bot.cache.stats().measured_error or 0
+
+
+def by_threshold(turns, embeddings):
+    """Hits and errors of a plain cache at each cosine from 0.85 to 0.995."""
+    vectors, labels = embeddings.matrix([turn[0] for turn in turns]), [turn[2] for turn in turns]
+    cosines, points = vectors @ vectors.T, []
+    for threshold in np.arange(0.85, 0.996, 0.0025):
+        is_stored, right = np.zeros(len(turns)), []
+        for at, row in enumerate(cosines):
+            nearest = (row * is_stored).argmax()
+            if is_stored[nearest] and row[nearest] >= threshold:
+                right.append(labels[nearest] == labels[at])
+            else:
+                is_stored[at] = 1
+        points.append((len(right) / len(turns), right.count(False) / max(len(right), 1)))
+    return points
 
 
 def read_pairs(data, name, count):
@@ -87,27 +108,27 @@ def served(pairs, embeddings, **options):
     return outcomes
 
 
-def plot(data, embeddings, part, path):
+def plot(turns, embeddings, part, path):
     import matplotlib.pyplot as plt
 
-    curves = {"lg-context's rule": {}, "Cosine threshold": {}}
-    for lead in (0.15, 0.3, match.LEAD, 0.55, 0.7):
-        with patch.object(match, "LEAD", lead):
-            point = banking(data, embeddings, "varied", part)
-        curves["lg-context's rule"]["default" if lead == match.LEAD else lead] = point
-    for cosine in (0.8, 0.85, 0.88, 0.92, 0.95):
-        point = banking(data, embeddings, "varied", part, threshold=cosine)
-        curves["Cosine threshold"][str(cosine)] = point
-    print(curves)
+    ours = {
+        bound: banking(turns, embeddings, max_error=bound) for bound in (0.005, 0.01, 0.02, 0.04)
+    }
+    curves = {
+        "lg-context, by max_error": ours.values(),
+        "Cosine threshold": by_threshold(turns, embeddings),
+    }
     figure, axes = plt.subplots(figsize=(7, 4.2), layout="constrained")
     for name, points in curves.items():
-        hits, wrong = ([100 * point[at] for point in points.values()] for at in (0, 1))
-        axes.plot(wrong, hits, marker="o", label=name)
-        for label, spot in zip(points, zip(wrong, hits, strict=True), strict=True):
-            if isinstance(label, str):
-                axes.annotate(label, spot, xytext=(7, -11), textcoords="offset points")
+        axes.plot(*([100 * point[at] for point in points] for at in (1, 0)), marker=".", label=name)
+    for bound, (hits, wrong, _) in ours.items():
+        axes.annotate(
+            f"{bound:.1%}", (100 * wrong, 100 * hits), xytext=(7, -11), textcoords="offset points"
+        )
     axes.set(xlabel="Wrong answers among hits (%)", ylabel="Questions answered by the cache (%)")
-    axes.set(xlim=0, ylim=0, title=f"Banking77 ({part}), {embeddings.model.rpartition('/')[2]}")
+    axes.set(
+        xlim=(0, 5), ylim=0, title=f"Banking77 ({part}), {embeddings.model.rpartition('/')[2]}"
+    )
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=120)
@@ -117,20 +138,28 @@ def plot(data, embeddings, part, path):
 @click.option("--data", type=Path, default="../shared/data", show_default=True)
 @click.option("--model", "models", multiple=True, default=[DEFAULT_MODEL], show_default=True)
 @click.option("--style", "styles", multiple=True, type=click.Choice(STYLES), default=list(STYLES))
-@click.option("--part", type=click.Choice(["all", "tuning", "held-out"]), default="all")
+@click.option("--part", type=click.Choice(["all", "tuning", "held-out"]), default="held-out")
 @click.option("--vectors", type=Path, default=Path(tempfile.gettempdir(), "lg-context-vectors"))
 @click.option("--plot", "image", type=Path, help="Draw hits against errors here instead.")
 def main(data, models, styles, part, vectors, image):
     for model in models:
         embeddings = KeptEmbeddings(model, vectors)
         if image:
-            return plot(data, embeddings, part, image)
+            return plot(turns_of(data, embeddings, styles[0], part), embeddings, part, image)
         print(f"{model}\n  Banking77 (PolyAI, CC BY 4.0), {part}")
-        for rule, options in RULES.items():
-            # A threshold does not look at answers.
-            for style in styles[:1] if options else styles:
-                hits, wrong = banking(data, embeddings, style, part, **options)
-                print(f"    {rule:12} {style:10} {hits:6.1%} hits, {wrong:.2%} wrong", flush=True)
+        plain = by_threshold(turns_of(data, embeddings, styles[0], part), embeddings)
+        for bound in (0.01, 0.02):
+            best = max((hits for hits, wrong in plain if wrong <= bound), default=0)
+            print(
+                f"    At most {bound:.0%} wrong. The best threshold, in hindsight: {best:.1%} hits"
+            )
+            for style in styles:
+                turns = turns_of(data, embeddings, style, part)
+                hits, wrong, measured = banking(turns, embeddings, max_error=bound)
+                print(
+                    f"     {style:10} {hits:6.1%} hits, {wrong:.2%} wrong, {measured:.2%} measured",
+                    flush=True,
+                )
         for name, credit, count in (("quora", "Quora", 1000), ("paws", "PAWS (Google)", 500)):
             print(f"  {credit}: pairs served")
             for rule, options in RULES.items():

@@ -100,7 +100,7 @@ def questions(data, count, repeats):
         Conversation(
             QUESTION,
             row["category"],
-            [HumanMessage(row["text"]), AIMessage(answer(row["category"], "varied", chance))],
+            [HumanMessage(row["text"]), AIMessage(answer(row["category"], "free", chance))],
         )
         for row in asked
     ]

@@ -89,7 +89,8 @@ def build_agent(
     if cache is not None:
         keyed = [*tools, *answers, *([dict(respond.settings)] if respond else [])]
         keyed += [{"speaker": name}] if name else []
-        lookup = CacheLookup(cache, chat, tools=keyed, system_prompt=system_prompt)
+        # The model sees the rest of the state only through the system prompt, which is keyed.
+        lookup = CacheLookup(cache, chat, tools=keyed, system_prompt=system_prompt, state_keys=())
         lookup.screen = screen
     builder = graph_for(state_schema, context_schema, is_structured=bool(respond))
     first = Redact(screen) if screen else None

@@ -110,7 +110,16 @@ class CacheStats:
     exact_hits: int
     semantic_hits: int
     verified_hits: int
+    """Hits that a verifier allowed while the turn waited, which only release 0.1 did."""
     misses: int
+    audits: int = 0
+    """Would-be semantic hits that were sent to the model all the same. They count as misses."""
+    audits_wrong: int = 0
+
+    @property
+    def measured_error(self) -> float | None:
+        """The share of audits in which the stored answer differed from the model's."""
+        return self.audits_wrong / self.audits if self.audits else None
 
     @property
     def hits(self) -> int:

@@ -1,10 +1,11 @@
 """Computing a prompt's cache key. A thread's hash is kept, so a turn hashes only new messages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from lg_context import provenance
 from lg_context.cache.digests import digest, encode
@@ -14,6 +15,7 @@ from lg_context.messages.fields import fingerprint
 from lg_context.messages.kinds import is_request
 from lg_context.recent import Recent
 
+_SERDE = JsonPlusSerializer()
 _REMEMBERED = 500_000
 """Running hashes are kept for this many messages over all threads, which takes about 20 MB."""
 
@@ -43,6 +45,16 @@ class History:
         elif isinstance(message, ToolMessage):
             details.append([self._calls.get(message.tool_call_id), message.status])
         return [kind, message.name, stable_extras(message), details]
+
+
+def with_state(key: Key, values: Mapping[str, Any]) -> Key:
+    """The key for a prompt together with other values of the state, if there are any."""
+    # A repr would not do, as that of an array or a table leaves out its middle.
+    saved = {name: _SERDE.dumps_typed(value) for name, value in values.items() if value is not None}
+    if not saved:
+        return key
+    rest = digest(saved)
+    return Key(digest(key.exact, rest), digest(key.context, rest), key.user)
 
 
 class Keys:

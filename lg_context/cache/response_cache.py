@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -25,7 +25,7 @@ from lg_context.models import Model, load_model
 from lg_context.storage.sql import POSTGRES_URLS
 
 if TYPE_CHECKING:
-    from lg_context.cache.semantic.layer import SemanticLayer
+    from lg_context.cache.semantic.layer import SemanticLayer, Trial
 
 MAX_ENTRY_BYTES = 1_000_000  # No model writes this much text, so a larger entry must hold files.
 
@@ -38,6 +38,7 @@ class Miss(NamedTuple):
     place: Place | None = None
     error: str | None = None
     """The kind of error that kept the semantic layer from answering."""
+    trial: "Trial | None" = None
 
 
 class ResponseCache:
@@ -51,8 +52,9 @@ class ResponseCache:
         ttl: How long an entry is served, in seconds or as a `timedelta`. `None` is for ever.
         max_entries: Past this many, the entries used least and longest ago are evicted.
         turns: Key on system messages and the last N turns only. 1 is the question alone.
+        max_error: The share of semantic hits that may be wrong. The cache measures it on a sample.
         threshold: Serve the nearest question at this cosine or above, with no other check.
-        verifier: A chat model that decides near misses.
+        verifier: A chat model that judges that sample and near misses, beside the turn.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class ResponseCache:
         ttl: float | timedelta | None = timedelta(days=7),
         max_entries: int = 100_000,
         turns: int | None = None,
+        max_error: float = 0.02,
         threshold: float | None = None,
         verifier: Model | None = None,
     ) -> None:
@@ -81,6 +84,10 @@ class ResponseCache:
         _check(_is_count(max_entries), "max_entries must be a whole number from 1")
         _check(turns is None or _is_count(turns), "turns must be a whole number from 1")
         _check(threshold is None or 0 < threshold <= 1, "threshold must be above 0 and at most 1")
+        _check(
+            type(max_error) in (int, float) and 0 <= max_error < 1,
+            "max_error must be a share, such as 0.01",
+        )
         if embeddings is None:
             _check(threshold is None and verifier is None, "threshold and verifier need embeddings")
         else:
@@ -97,7 +104,9 @@ class ResponseCache:
             from lg_context.cache.semantic import layer  # It imports numpy.
 
             judge = None if verifier is None else load_model(verifier)
-            self._semantic = layer.SemanticLayer(self._store, embeddings, threshold, judge)
+            self._semantic = layer.SemanticLayer(
+                self._store, embeddings, threshold, max_error, judge
+            )
         provenance.open_holders[self.address] = self
 
     def stats(self) -> CacheStats:
@@ -160,9 +169,9 @@ class ResponseCache:
 
     # The remaining methods are for the `CacheLookup` and `CacheStore` nodes.
 
-    def user(self, config: RunnableConfig) -> bytes:
+    def user(self, config: RunnableConfig, state: Mapping[str, Any]) -> bytes:
         """The digest of the user whose entries this run may read and add to."""
-        user = "everyone" if self._shared else user_of(config, self._scope)
+        user = "everyone" if self._shared else user_of(config, state, self._scope)
         if user is None and self._semantic is not None:
             raise ValueError(NO_USER)
         return digest(user)
@@ -172,7 +181,10 @@ class ResponseCache:
     ) -> Key:
         return self._keys.make(setup, user, prompt, thread_id)
 
-    def lookup(self, key: Key, question: BaseMessage, config: RunnableConfig) -> Flow[Hit | Miss]:
+    def is_asked_again(self, thread_id: str, message_id: str) -> bool:
+        return self._store.is_asked_again(thread_id, message_id)
+
+    def lookup(self, key: Key, question: BaseMessage) -> Flow[Hit | Miss]:
         provenance.open_holders[self.address] = self  # It may have been closed meanwhile.
         miss = Miss(key, time.time())
         hit: Hit | None = yield blocking(self._exact, key)
@@ -182,7 +194,8 @@ class ResponseCache:
             text = stable_content(question)
             if place := (yield from self._semantic.place(key, text)):
                 miss = miss._replace(place=place)
-                hit = yield from self._semantic.match(place, text, config)
+                hit, trial = yield blocking(self._semantic.match, place, text)
+                miss = miss._replace(trial=trial)
         except Exception as error:  # The reply can still be stored.
             miss = miss._replace(error=type(error).__name__)
         yield blocking(self._store.count, hit)
@@ -196,13 +209,21 @@ class ResponseCache:
         return hit
 
     def store(
-        self, miss: Miss, question: BaseMessage, reply: BaseMessage, origin: Origin
+        self,
+        miss: Miss,
+        question: BaseMessage,
+        reply: BaseMessage,
+        origin: Origin,
+        config: RunnableConfig,
     ) -> Flow[dict[str, Any]]:
         """Store a turn. Return an event's fields: the `entry` id, or the `reason` for none."""
         place, vectors, figures = miss.place, b"", {}
         if place and self._semantic:
             try:
                 vectors = yield from self._semantic.vectors(place, reply.text)
+                if miss.trial and vectors:
+                    turn = vectors, question.text, reply.text, config
+                    yield blocking(self._semantic.learn, miss.trial, place, *turn)
             except Exception as error:  # The exact layer can still serve it.
                 figures["error"] = type(error).__name__
         body = Entry.pack(question.text, to_store(reply), vectors)

@@ -20,19 +20,22 @@ or, if every answer may go to everyone, as in an FAQ bot:
     ResponseCache(path, embeddings, shared=True)"""
 
 
-def user_of(config: RunnableConfig, scope: Scope | None) -> tuple[str, str] | None:
+def user_of(
+    config: RunnableConfig, state: Mapping[str, Any], scope: Scope | None
+) -> tuple[str, str] | None:
     """The run's user as `(source, name)`, so that a caller cannot pose as a verified user."""
     configurable = config.get("configurable", {})
     if scope is not None:
         found = {"scope": scope(config)}
     else:
         context = getattr(runtime_of(config), "context", None)
+        holders = configurable, context, config.get("metadata"), state
         found = {
             "server": _first(
                 configurable.get("langgraph_auth_user_id"),
                 _field(configurable.get("langgraph_auth_user"), "identity"),
             ),
-            "caller": _first(configurable.get("user_id"), _field(context, "user_id")),
+            "caller": _first(*(_field(holder, "user_id") for holder in holders)),
         }
     return next(((by, str(user)) for by, user in found.items() if user not in (None, "")), None)
 

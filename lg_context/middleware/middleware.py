@@ -17,15 +17,18 @@ from langchain_core.embeddings import Embeddings
 from langgraph.config import get_config
 from langgraph.types import Command
 
+from lg_context.cache import ResponseCache
 from lg_context.flow import Flow, Request, arun, off_loop, run
 from lg_context.messages.screen import Screen
 from lg_context.messages.targets import Targets
 from lg_context.middleware.budgets import Budgets
+from lg_context.middleware.cached import cached
 from lg_context.middleware.passed import as_passed
 from lg_context.middleware.unsaved import unsaved
 from lg_context.models import Model, as_configured, varies
 from lg_context.nodes import subgraphs
 from lg_context.nodes.base import Update, thread_id_of
+from lg_context.nodes.cache import checked_cache
 from lg_context.nodes.client import fitted, rendered
 from lg_context.nodes.editor import patch, window_of
 from lg_context.nodes.model import call_model
@@ -48,8 +51,8 @@ class State(AgentState[Any]):
 class ContextMiddleware(AgentMiddleware[State, Any]):
     """Manages each model call's window as `build_agent` does, and takes the same options.
 
-    With a summarizer, embeddings or `redact`, it acts after all other middleware wherever it is
-    listed, so that it sends nothing that another masks or adds. Otherwise it acts in its place.
+    With a summarizer, embeddings, a cache or `redact`, it acts after all other middleware wherever
+    it is listed, so that it handles what they mask or add. Otherwise it acts in its place.
     """
 
     state_schema = State
@@ -60,11 +63,13 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         *,
         summarizer: Model | None = None,
         embeddings: Embeddings | None = None,
+        cache: ResponseCache | None = None,
         redact: Targets | None = None,
         cache_breakpoints: bool = True,
         **options: Unpack[Options],
     ) -> None:
         check(options)
+        self._cache = None if cache is None else checked_cache(cache)
         self._name, self._cache_breakpoints = type(self).__name__, cache_breakpoints
         # Each request brings its own model, so to the budget it is one that a function chooses.
         base = Budget(max_input_tokens, model=lambda *_: None, **arguments(options, "budget"))
@@ -74,7 +79,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         self._budgets, self._later_budgets = Budgets(base, self.tools), Budgets(base, ())
         self._counter, self._acts_last = (
             base.counter,
-            any(each is not None for each in (summarizer, embeddings, base.screen)),
+            any(each is not None for each in (summarizer, embeddings, cache, base.screen)),
         )
         self._pipeline = Pipeline(base, summarizer, embeddings, options)
         self._pipeline.be_known_by(self.tools[0])
@@ -164,21 +169,31 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
                 pairs = zip(kept, state["messages"], strict=True)
                 edit["messages"] = [new for new, old in pairs if new is not old]
         messages, is_masked = as_passed(given, kept)
-        stored = yield from subgraphs.resumed(read_plan(state), messages, config)
-        before = window_of(messages, {**stored, **edit.pop(PLAN, {}).get("patch", {})}, budget)
-        window = unsaved.carried_on(before)
-        window = window.with_notes(masked=True) if is_masked else window
-        # An outage must not cost the thread the history that only its fallback has no room for.
-        if not (is_fallback := unsaved.is_falling_back(window)):
-            window = yield from self._pipeline.edit(window, config)
-        # If this step fails, or other middleware calls again, the work so far is not done twice.
-        unsaved.keep(before, edited := window, thread_id_of(config))
-        response, unfinished, window = yield from call_model(window, send)
-        unsaved.succeeded(before)
-        if is_fallback:
-            window = edited.with_notes(usage=window.plan["usage"])
-        update.update(edit | (yield from patch(state, before, window, config)))
-        return replace(response, result=[*unfinished, *response.result]) if unfinished else response  # type: ignore[no-any-return]
+
+        def answer() -> Flow[ModelResponse[Any]]:
+            stored = yield from subgraphs.resumed(read_plan(state), messages, config)
+            before = window_of(messages, {**stored, **edit.pop(PLAN, {}).get("patch", {})}, budget)
+            window = unsaved.carried_on(before)
+            window = window.with_notes(masked=True) if is_masked else window
+            # An outage must not cost the thread the history that only its fallback has no room for.
+            if not (is_fallback := unsaved.is_falling_back(window)):
+                window = yield from self._pipeline.edit(window, config)
+            # If this step fails, or other middleware calls again, this work is not done twice.
+            unsaved.keep(before, edited := window, thread_id_of(config))
+            response, unfinished, window = yield from call_model(window, send)
+            unsaved.succeeded(before)
+            if is_fallback:
+                window = edited.with_notes(usage=window.plan["usage"])
+            update.update(edit | (yield from patch(state, before, window, config)))
+            whole: ModelResponse[Any] = replace(response, result=[*unfinished, *response.result])
+            return whole if unfinished else response
+
+        if self._cache is None:
+            return (yield from answer())
+        response = yield from cached(self._cache, request, messages, budget, config, answer())
+        if edit and not update:  # A hit leaves the window alone, but a redaction still holds.
+            update.update(edit)
+        return response
 
     def _fitted(self, final: ModelRequest[Any], sent: ModelRequest[Any]) -> ModelRequest[Any]:
         """The request trimmed once more, if later middleware made it too large for its model."""

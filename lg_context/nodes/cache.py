@@ -1,7 +1,7 @@
 """The two nodes around a turn that answer it from a `ResponseCache`, or add it to one."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -11,6 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from lg_context.cache import ResponseCache, replies
 from lg_context.cache.digests import digest
 from lg_context.cache.entries import Hit, Key, Origin
+from lg_context.cache.keys import with_state
 from lg_context.cache.model_settings import describe
 from lg_context.cache.response_cache import Miss
 from lg_context.flow import Flow, blocking, call
@@ -20,6 +21,7 @@ from lg_context.models import Model, ModelFor, given_model, is_function, per_run
 from lg_context.nodes.base import Node, Update, as_mapping, as_objects, thread_id_of, with_value
 from lg_context.nodes.events import report
 from lg_context.nodes.per_run import asked, model_for
+from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.upstream.config import checkpointer_of
 from lg_context.window.budget import SystemPrompt
@@ -28,12 +30,16 @@ from lg_context.window.options import system_message
 _RUNNING_TURNS = 4096  # With more turns at once than this, the oldest's replies are not stored.
 _LONG_THREAD = 500
 """From this many messages, keying is slow enough to be worth leaving the event loop."""
+_NOT_KEYED = {PLAN, "remaining_steps", "is_last_step"}
+Turn = tuple[str | None, str | None, Key]
+"""A thread's id, its question's id, and the key of the prompt alone."""
 
 
 class CacheLookup(Node):
     """Appends the cached reply to the latest question, if there is one. Route on `hit`.
 
     `model`, `tools` and `system_prompt` are those of the model node; they are part of the key.
+    So is the rest of the state, or those `state_keys` of it that a reply can depend on.
     """
 
     def __init__(
@@ -44,14 +50,17 @@ class CacheLookup(Node):
         tools: Sequence[Any] = (),
         system_prompt: SystemPrompt = None,
         messages_key: str = "messages",
+        state_keys: Collection[str] | None = None,
     ) -> None:
-        if not isinstance(cache, ResponseCache):
-            raise TypeError(f"Expected a ResponseCache(path), not {type(cache).__name__}.")
-        self.cache = cache
+        if isinstance(state_keys, str):
+            raise TypeError(f"state_keys takes a list of names, such as [{state_keys!r}].")
+        self.cache, self._state_keys = checked_cache(cache), state_keys
         self.messages_key = messages_key
         self.screen: Screen | None = None
         """An agent's `redact=`. A reply that has a match is not stored."""
-        self.misses: Recent[tuple[str | None, Key], Miss] = Recent(_RUNNING_TURNS)
+        self.misses: Recent[Turn, Miss] = Recent(_RUNNING_TURNS)
+        self.ambiguous: Recent[Turn, bool] = Recent(_RUNNING_TURNS)
+        """Turns that ran at once with different states, whose replies cannot be told apart."""
         self._model, self._system_prompt = (
             given_model(model),
             per_run("system_prompt", system_prompt),
@@ -70,15 +79,24 @@ class CacheLookup(Node):
         return any(map(replies.was_served, as_mapping(state)[self.messages_key][-1:]))
 
     def flow(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
+        if _is_skipped(config):
+            report("cache_lookup", "skipped", reason="the run has skip_cache")
+            return {}
         # An unknown user is the caller's mistake, so this error is not swallowed.
-        user = self.cache.user(config)
+        user = self.cache.user(config, state)
         messages = as_objects(state[self.messages_key])
         if not messages or not is_request(messages[-1]):
             report("cache_lookup", "skipped", reason="the last message is not a question")
             return {}
+        thread_id, question = thread_id_of(config), messages[-1]
         try:
             key = yield from self.key(user, state, messages, config)
-            found = yield from self.cache.lookup(key, messages[-1], config)
+            # Only a saved thread can come back to a message. Elsewhere an object is merely reused.
+            is_saved = thread_id and question.id and checkpointer_of(config)
+            if is_saved and (yield blocking(self.cache.is_asked_again, thread_id, question.id)):
+                report("cache_lookup", "skipped", reason="the reply is being regenerated")
+                return {}
+            found = yield from self.cache.lookup(with_state(key, self._rest(state)), question)
             if isinstance(found, Hit):
                 reply = replies.to_serve(found)
                 report("cache_lookup", "hit", layer=found.layer, entry=found.entry.id)
@@ -88,9 +106,16 @@ class CacheLookup(Node):
         except Exception as error:
             _report("cache_lookup", "miss", error=type(error).__name__)
             return {}
-        self.misses.put((thread_id_of(config), key), found)
+        turn = thread_id, question.id, key
+        if (running := self.misses.get(turn)) and running.key != found.key:
+            self.ambiguous.put(turn, True)
+        self.misses.put(turn, found)
         _report("cache_lookup", "miss", **({"error": found.error} if found.error else {}))
         return {}
+
+    def _rest(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        names = state.keys() - _NOT_KEYED if self._state_keys is None else self._state_keys
+        return {name: state.get(name) for name in names if name != self.messages_key}
 
     def key(
         self,
@@ -128,6 +153,8 @@ class CacheStore(Node):
 
     def _store(self, state: Mapping[str, Any], config: RunnableConfig) -> Flow[Update]:
         lookup, thread_id = self.lookup, thread_id_of(config)
+        if _is_skipped(config):
+            return {"reason": "the run has skip_cache"}
         messages = as_objects(state[lookup.messages_key])
         end = len(messages)
         while end and not is_request(messages[end - 1]):
@@ -137,16 +164,30 @@ class CacheStore(Node):
         # The key is made again: if messages were removed or rewritten since the lookup, the old one
         # would tie the reply to a prompt that the model never saw.
         asking = with_value(state, lookup.messages_key, messages[:end])
-        key = yield from lookup.key(lookup.cache.user(config), asking, messages[:end], config)
-        miss = lookup.misses.take((thread_id, key))
+        key = yield from lookup.key(
+            lookup.cache.user(config, state), asking, messages[:end], config
+        )
+        miss = lookup.misses.take(turn := (thread_id, messages[end - 1].id, key))
         if reason := replies.unfit(messages[end:]):
             return {"reason": reason}
         if lookup.screen and lookup.screen.chat(messages) is not messages:
             return {"reason": "the turn holds something to redact"}
-        if miss is None:
+        if miss is None or lookup.ambiguous.get(turn):
             return {"reason": "no lookup missed on this prompt"}
         origin = Origin(thread_id, [message.id for message in messages if message.id], miss.time)
-        return (yield from lookup.cache.store(miss, messages[end - 1], messages[-1], origin))
+        return (
+            yield from lookup.cache.store(miss, messages[end - 1], messages[-1], origin, config)
+        )
+
+
+def checked_cache(cache: Any) -> ResponseCache:
+    if not isinstance(cache, ResponseCache):
+        raise TypeError(f"Expected a ResponseCache(path), not {type(cache).__name__}.")
+    return cache
+
+
+def _is_skipped(config: RunnableConfig) -> bool:
+    return bool(config.get("configurable", {}).get("skip_cache"))
 
 
 def _link(cache: ResponseCache, config: RunnableConfig) -> Flow[None]:

@@ -226,27 +226,6 @@ def test_a_plain_threshold_checks_nothing_else():
     assert asked == [None, "semantic", None]
 
 
-@pytest.mark.parametrize(
-    ("verdict", "layer"), [("Yes.", "verified"), ("NO", None), ("Yes and no", None)]
-)
-def test_a_verifier_decides_near_misses_only(make_bot, verdict, layer):
-    verifier = ScriptedModel(script=lambda prompt: verdict, record=True)
-    bot = make_bot(ResponseCache(":memory:", Words(), True, verifier=verifier))
-    for text in (QUESTION, REWORDED, "Where is the shop?", "How do I not reset my password?"):
-        bot.ask(text)
-    assert not verifier.prompts
-    assert bot.ask("How do I change my password?") == layer
-    assert "change my password" in verifier.prompts[0][-1].text
-
-
-def test_the_verifier_s_words_are_not_streamed():
-    verifier = ScriptedModel(script=lambda prompt: "YES")
-    bot = Bot(ResponseCache(":memory:", Words(), True, verifier=verifier))
-    bot.ask(QUESTION)
-    parts = bot.graph.stream({"messages": "How do I change my password?"}, stream_mode="messages")
-    assert [message.text for message, _ in parts] == ["Answer 1."]
-
-
 def test_long_questions_and_answers_are_exact_only_and_huge_ones_are_not_stored():
     embeddings = Words()
     bot = Bot(ResponseCache(":memory:", embeddings, True), lambda p: "x" * int(p[0].text[:7]))

@@ -114,7 +114,7 @@ def test_opposites_with_like_answers_each_get_their_own():
         ("How do I reset my password?", "how can i reset my password"),
         ("How to reset a password", "Could you please tell me how to reset the password?"),
         ("Why isn't it working?", "Why isnt it working"),
-        ("如何重置密码？", "请问怎么重置我的密码"),
+        ("如何重置密码？", "请问怎么重置密码"),
     ],
 )
 def test_politeness_and_spelling_do_not_change_the_wording(first, second):

@@ -71,6 +71,7 @@ def test_expiry_deletes_old_checkpoints_and_idle_threads(backend):
         lambda: [store.prune(t, None, moment, False) for t in ("idle", "t")]
     )
     assert sum(receipt.checkpoints for receipt in pruned) == 12
+    checkpointer.expire(timedelta(days=1))  # Each call also finishes what is left to do.
     assert (count(checkpointer), now(graph)) == (3, ["old", "re:old", "new", "re:new"])
     backend.assert_gone()
     assert checkpointer.expire(timedelta(0)).checkpoints == 3

@@ -1,6 +1,7 @@
 """The semantic layer: it embeds a question, fetches its neighbours and has them judged."""
 
 import json
+import logging
 import re
 from typing import Any, NamedTuple
 
@@ -11,18 +12,25 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_context.cache.digests import digest
 from lg_context.cache.entries import Entry, Hit, Key, Place
+from lg_context.cache.semantic import bar
 from lg_context.cache.semantic.match import Neighbourhood
 from lg_context.cache.semantic.scale import PROBES, SAMPLE, Scale
+from lg_context.cache.semantic.wording import Claims
 from lg_context.cache.store.base import Store
-from lg_context.flow import Flow, blocking, call
+from lg_context.flow import Flow, blocking, call, started
 from lg_context.models import unstreamed
 from lg_context.vectors import Vectors, pack, unit, unpack
+
+logger = logging.getLogger("lg_context")
 
 # These three limits are in characters, and were set by judgement.
 MAX_QUESTION = 1_000  # Embedding models cut longer texts short, or blur what differs between them.
 MAX_ANSWER = 20_000  # A lookup reads the answers of all its neighbours, so long ones would slow it.
 _EMBEDDED_ANSWER = 2_000  # Small embedding models read about 512 tokens and ignore the rest.
-_RELEARN = 4 * SAMPLE  # Lookups between rebuilds of the `Scale`, once its sample is full.
+AUDIT_EVERY = 20  # One would-be hit in so many goes to the model, or two while errors are high.
+NEAR_BINS = 6  # A miss so few bins under the bar is worth a verifier's call.
+REMEMBERED = 5000  # After so many trials all counts are halved, so that the bar follows a change.
+_REFIT = 20  # The bar is set again after so many lookups.
 # These attributes of an `Embeddings` object tell which vectors it returns.
 _NAMES = ("model", "model_name", "model_id", "repo_id", "model_path", "deployment")
 _OPTIONS = ("dimensions", "output_dimensionality", "task_type", "encode_kwargs", "model_kwargs")
@@ -38,12 +46,23 @@ class _Space(NamedTuple):
     probes: Vectors
 
 
+class Trial(NamedTuple):
+    """A candidate that was not served, and is to be compared with the model's answer."""
+
+    entry: int
+    bin: int
+    above: int
+    """How many bins above the bar it was. From 0 on it is an audit of a would-be hit."""
+    scale: Scale
+
+
 class SemanticLayer:
     def __init__(
         self,
         store: Store,
         embeddings: Embeddings,
         threshold: float | None,
+        max_error: float,
         verifier: Runnable[Any, Any] | None,
     ) -> None:
         self._store = store
@@ -52,7 +71,8 @@ class SemanticLayer:
         self._verifier = verifier
         self._space: _Space | None = None
         self._scale: Scale | None = None
-        self._lookups = self._due = 0
+        self._max_error, self._bar, self._audit_every = max_error, bar.BINS, AUDIT_EVERY
+        self._lookups = self._hits = self._due = self._bar_due = 0
 
     def place(self, key: Key, question: Any) -> Flow[Place | None]:
         """Embed the question, or return None if it is blank, too long or not plain text."""
@@ -70,33 +90,86 @@ class SemanticLayer:
         embedded = yield call(self._embeddings, "embed_documents", [answer[:_EMBEDDED_ANSWER]])
         return pack(np.concatenate([unpack([place.vector]), unit(embedded)]))
 
-    def match(self, place: Place, question: str, config: RunnableConfig) -> Flow[Hit | None]:
-        found, doubtful = yield blocking(self._decide, place, question)
-        if found:
-            return Hit("semantic", found)
-        if doubtful and (yield from self._verify(doubtful, question, config)):
-            return Hit("verified", doubtful)
-        return None
-
-    def _decide(self, place: Place, question: str) -> tuple[Entry | None, Entry | None]:
-        """The entry to serve, or else the one to show to the verifier."""
+    def match(self, place: Place, question: str) -> tuple[Hit | None, Trial | None]:
+        """The entry to serve, or else the one to compare with the model's answer. It blocks."""
         self._lookups += 1
-        if not (candidates := self._store.near(place)):
+        if not (stored := self._store.near(place)):
             return None, None
-        near = Neighbourhood(question, place.vector, candidates, self._current_scale())
-        if self._threshold is None:
-            found = near.match()
+        near = Neighbourhood(question, place.vector, stored, scale := self._current_scale())
+        if self._threshold is not None:
+            return Hit(
+                "semantic", near.entries[0]
+            ) if near.cosine >= self._threshold else None, None
+        if (best := near.candidate()) is None:
+            return None, None
+        at, lowest = bar.bin_of(best.score), self._current_bar()
+        self._store.tally(place.space, {f"asked:{at}": 1})
+        self._hits += at >= lowest
+        if at >= lowest and self._hits % self._audit_every:
+            return Hit("semantic", best.entry), None
+        return None, Trial(best.entry.id, at, at - lowest, scale)
+
+    def learn(
+        self,
+        trial: Trial,
+        place: Place,
+        vectors: bytes,
+        question: str,
+        answer: str,
+        config: RunnableConfig,
+    ) -> None:
+        """Count whether the candidate's answer agrees with the model's. It blocks, but not on the
+        verifier, which judges the trials near the bar beside the turn."""
+        if (entry := self._store.entry(trial.entry)) is None:
+            return
+        is_unlike = not trial.scale.agree(vectors[len(vectors) // 2 :], entry.vector(1))
+        is_wrong = is_unlike or Claims.of(answer).conflicts(Claims.of(entry.answer))
+
+        def count(is_wrong: bool) -> None:
+            counts = {f"tried:{trial.bin}": 1, f"wrong:{trial.bin}": int(is_wrong)}
+            audit = {"audits": 1, "audits_wrong": int(is_wrong)} if trial.above >= 0 else {}
+            self._store.tally(place.space, counts, audit)
+            if is_wrong and audit:
+                self._bar_due = 0
+
+        def verify() -> None:
+            try:
+                count(not self._verify(entry, question, config))
+            except Exception as error:
+                logger.warning("The cache's verifier failed with %s.", type(error).__name__)
+                count(is_wrong)
+
+        if self._verifier and trial.above >= -NEAR_BINS:
+            started(verify)
         else:
-            found = near.entries[0] if near.cosine >= self._threshold else None
-        return found, near.near_miss() if self._verifier and not found else None
+            count(is_wrong)
+
+    def _current_bar(self) -> int:
+        assert self._space is not None
+        if self._lookups >= self._bar_due:
+            counts = self._store.tallies(self._space.id)
+            rows = (
+                [counts.get(f"{kind}:{at}", 0) for at in range(bar.BINS)]
+                for kind in bar.Tally._fields
+            )
+            tally = bar.Tally(*(np.array(row, dtype=float) for row in rows))
+            if tally.tried.sum() > REMEMBERED:
+                self._store.halve(self._space.id)
+            self._bar, self._bar_due = (
+                bar.lowest_bin(tally, self._max_error),
+                self._lookups + _REFIT,
+            )
+            tried, wrong = (counts[self._bar :].sum() for counts in tally[1:])
+            self._audit_every = AUDIT_EVERY // (2 if wrong > self._max_error * tried else 1)
+        return self._bar
 
     def _current_scale(self) -> Scale:
-        """The `Scale`, rebuilt often while the cache has few answers, and seldom after that."""
+        """The `Scale`, rebuilt often while the cache has few entries, and seldom after that."""
         assert self._space is not None
         if (scale := self._scale) is None or self._lookups >= self._due:
-            answers = [entry.vector(1) for entry in self._store.latest(self._space.id, SAMPLE)]
-            self._due = self._lookups + (len(answers) if len(answers) < SAMPLE else _RELEARN)
-            self._scale = scale = Scale(self._space.probes, answers)
+            entries = self._store.latest(self._space.id, SAMPLE)
+            self._due = self._lookups + len(entries) // 2
+            self._scale = scale = Scale(self._space.probes, entries)
         return scale
 
     def forget_scale(self) -> None:
@@ -115,15 +188,15 @@ class SemanticLayer:
             kept = yield blocking(self._store.probes, digest(name, dimensions), pack(probes))
         return _Space(digest(name, dimensions), unpack([kept]).reshape(-1, dimensions))
 
-    def _verify(self, entry: Entry, question: str, config: RunnableConfig) -> Flow[bool]:
+    def _verify(self, entry: Entry, question: str, config: RunnableConfig) -> bool:
+        assert self._verifier is not None
         case = {
             "stored_question": entry.question,
             "stored_answer": entry.answer,
             "new_question": question,
         }
         prompt = [SystemMessage(_VERIFY), HumanMessage(json.dumps(case, ensure_ascii=False))]
-        quiet = unstreamed(config)
-        verdict = yield call(self._verifier, "invoke", prompt, quiet)
+        verdict = self._verifier.invoke(prompt, unstreamed(config))
         return re.fullmatch(r"\W*yes\W*", verdict.text, re.IGNORECASE) is not None
 
 

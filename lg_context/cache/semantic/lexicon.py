@@ -11,7 +11,7 @@ from lg_context.search.terms import stems
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 TOKEN = re.compile(
     rf"(?:(?<!\w)[-.])?\d+(?:[.,:/-]\d+)*|[{_CJK}]|[^\W\d{_CJK}]+"
-    r"|(?<![a-z])-|-(?![a-z])|!=|[^\w\s.,;:!?'\"`()“”。、¿¡-]"
+    r"|(?<![a-z])-|-(?![a-z])|!=|(?<=\d)!|[^\w\s.,;:!?'\"`()“”。、¿¡-]"
 )
 QUOTED = re.compile(r"(?<!\w)['\"`“‘]([^'\"`”’]+)['\"`”’](?!\w)")
 NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
@@ -19,13 +19,17 @@ NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in {
-        r"\b(?:can'?t|cannot|won'?t)\b|n't\b": " not",
+        r"\b(?:can'?t|cannot)\b": "can not",
+        r"\bwon'?t\b": "will not",
+        r"n't\b": " not",
         r"\b(do|does|did|is|are|was|has|have)nt\b": r"\1 not",
         r"'(?:s|m|re)\b": " is",
-        r"'(?:ve|d|ll)\b": "",
+        r"'ve\b": " have",
+        r"'ll\b": " will",
+        r"'d\b": " would",
         r"^(?:hi|hello|hey)\b\W+(?=\w)|(?<=[.,?!] )thank(?:s| you)\W*$": "",
-        r"^(?:can|could|would) you\b|\btell me\b": "",
-        r"\b(how|where) (?:to|(?:do|can|could|should|would) (?:i|you))\b": r"\1",
+        r"^(?:(?:can|could|would) you )?(?:please )?tell me\b|^(?:can|could|would) you please": "",
+        r"\b(how|where) (?:to|(?:do|can|could|should|would) i)\b": r"\1",
         r"怎么样|怎么|怎样|如何": "怎",
         r"请问|你好|您好|谢谢|一下|(?<!申)请(?![假求客])": "",
     }.items()
@@ -36,6 +40,11 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+IDLE_WORDS = _words("a an the please 的 了 吗 呢 吧 啊 呀")
+"""Two questions that differ only in these are the same question."""
+PRONOUNS = _words("i me my we us our you your he him his she her they them their 我 你 他 她")
+UNIT = re.compile(r"(?<=\d) ?([A-Za-zµΩ]{1,3})\b|(?<=\w )\b(A|[a-z]+[A-Z]\w*|[A-Z]{1,3}[a-z]?)\b")
+"""A word whose letter case may be its meaning, as that of a unit or an acronym is."""
 MINOR_WORDS = _words(
     "a an the is are am be do does would please just really my some that this it there "
     "的 了 吗 呢 吧 啊 呀 我"

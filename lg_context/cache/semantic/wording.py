@@ -11,13 +11,16 @@ from itertools import pairwise, product, takewhile
 from operator import eq
 
 from lg_context.cache.semantic.lexicon import (
+    IDLE_WORDS,
     MINOR_WORDS,
     NAME,
     NEGATIONS,
     POLAR,
+    PRONOUNS,
     QUALIFIERS,
     QUOTED,
     TOKEN,
+    UNIT,
     is_cjk,
     is_number,
     opposite,
@@ -36,12 +39,15 @@ _TEMPLATE = 3  # Two sentences share a template if this many words around their 
 
 @dataclass(frozen=True)
 class Wording:
+    written: tuple[str, ...]
+    """The words as they are written, in lower case and without politeness."""
+    cased: frozenset[str]
+    """The words whose letter case may matter, in their own case."""
     words: tuple[str, ...]
     """The stems of the words that carry meaning, in order."""
     stems: frozenset[str]
-    minor: frozenset[str]
     literals: tuple[str, ...]
-    """Numbers and quotations."""
+    """Numbers with their signs, and quotations."""
     names: frozenset[str]
     negations: int
 
@@ -50,18 +56,22 @@ class Wording:
         written = tokens(text)
         words = [word for word in written if word not in MINOR_WORDS]
         stems = tuple(terms.stems(words))
+        numbers = list(filter(is_number, words))
+        signs = [word for word in words if numbers and not any(map(str.isalnum, word))]
         return cls(
+            tuple(word for word in written if word not in IDLE_WORDS),
+            frozenset(map("".join, UNIT.findall(text))) - {"I"},
             stems,
             frozenset(stems),
-            minor=MINOR_WORDS.intersection(written),
-            literals=(*filter(is_number, words), *QUOTED.findall(text)),
+            literals=(*numbers, *signs, *QUOTED.findall(text)),
             names=frozenset(terms.stems([n.casefold() for n in NAME.findall(text)])) & set(stems),
             negations=sum(word in NEGATIONS for word in words),
         )
 
     def repeats(self, other: "Wording") -> bool:
-        """Whether both have the same words, but for politeness, `MINOR_WORDS` and endings."""
-        return bool(self.words) and (self.words, self.literals) == (other.words, other.literals)
+        """Whether both have the same words, but for politeness and `IDLE_WORDS`."""
+        mine, theirs = ((each.written, each.literals, each.cased) for each in (self, other))
+        return bool(self.words) and mine == theirs
 
     def restates(self, other: "Wording") -> bool:
         """Whether both questions are short, and one only adds harmless words to the other.
@@ -73,7 +83,9 @@ class Wording:
         return not (
             max(len(self.words), len(other.words)) > _SHORT
             or changed & (self.names | other.names | QUALIFIERS | POLAR)
+            or (set(self.written) ^ set(other.written)) & PRONOUNS - {"my", "我"}
             or not all(word.isalpha() and not is_cjk(word) for word in changed)
+            or self.cased != other.cased
             or self.opposes(other)
             or self._reorders(other)
             or self._swaps(other)
@@ -84,6 +96,7 @@ class Wording:
         return (
             self.literals != other.literals
             or self.negations != other.negations
+            or any(a != b and a.lower() == b.lower() for a, b in product(self.cased, other.cased))
             or opposite(self.stems - other.stems, other.stems - self.stems)
             or bool(self._after("from") & other._after("to") - self._after("to"))
             or bool(self._after("to") & other._after("from") - self._after("from"))
@@ -95,7 +108,7 @@ class Wording:
 
     def _swaps(self, other: "Wording") -> bool:
         """Whether each question has a word that the other lacks: "this week", "last week"."""
-        mine, theirs = self.stems | self.minor, other.stems | other.minor
+        mine, theirs = set(self.written), set(other.written)
         return not (mine <= theirs or theirs <= mine)
 
     def fits_among(self, others: Sequence["Wording"]) -> bool:
@@ -114,7 +127,20 @@ class Wording:
             or (unseen and self._replaces(others, unseen))
             or self._turns_around(others)
             or any(map(self._negates, others))
+            or self._is_twin(others)
         )
+
+    def _is_twin(self, others: Sequence["Wording"]) -> bool:
+        """Whether it is one of them but for a pronoun, or one new word that stemming may hide."""
+        if self.written in (other.written for other in others):
+            return False
+        used = {word for other in others for word in other.written}
+        for other in others:
+            mine, theirs = _middles(self.written, other.written)
+            is_person = {*mine, *theirs} - {"do", "can", "should"} <= PRONOUNS
+            if mine and (is_person or (len(mine) == len(theirs) == 1 and mine[0] not in used)):
+                return True
+        return False
 
     def _negates(self, other: "Wording") -> bool:
         return self.negations != other.negations and self.stems ^ other.stems <= NEGATIONS

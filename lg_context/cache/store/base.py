@@ -10,13 +10,15 @@ from typing import Any
 from lg_context.cache.digests import digest
 from lg_context.cache.entries import Entry, Hit, Key, Origin, Place
 from lg_context.cache.store import sources
-from lg_context.cache.store.tables import JOINED, Query, column
+from lg_context.cache.store.tables import COUNTERS, JOINED, Query, column
 from lg_context.messages.matching import Matcher
 from lg_context.messages.targets import Targets, as_list
 from lg_context.storage.sql import BATCH, batches, placeholders
 
 CANDIDATES = 128
 """How many entries a vector search returns. A shelf with no more than this needs no index."""
+STATS = (*COUNTERS, "audits", "audits_wrong")
+ASKED_FOR = 30 * 24 * 3600  # For so many seconds a second lookup is known for a regeneration.
 GRACE = 3600
 """Eviction goes by the time of last use, plus this many seconds for each doubling of hits."""
 
@@ -64,6 +66,14 @@ class Store(ABC):
         with self.session() as sql:
             return next(iter(self._live(sql, "e.key = ?", key.exact)), None)
 
+    def is_asked_again(self, thread_id: str, message_id: str) -> bool:
+        """Record that a message was looked up, and say whether it had been before."""
+        now, question = time.time(), digest(thread_id, message_id).hex()
+        with self.session() as sql:
+            sql("DELETE FROM @asked WHERE time < ?", now - ASKED_FOR)
+            new = "INSERT INTO @asked VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
+            return not sql(new, question, now)
+
     def near(self, place: Place) -> list[Entry]:
         with self.session() as sql:
             beyond = "SELECT id FROM @entries WHERE shelf = ? ORDER BY id LIMIT 1 OFFSET ?"
@@ -95,7 +105,32 @@ class Store(ABC):
 
     def counters(self) -> dict[str, int]:
         with self.session() as sql:
-            return dict(sql("SELECT name, value FROM @meta WHERE name != 'version'"))
+            return dict(
+                sql(f"SELECT name, value FROM @meta WHERE name IN ({placeholders(STATS)})", *STATS)
+            )
+
+    def entry(self, id_: int) -> Entry | None:
+        with self.session() as sql:
+            return next(iter(self._live(sql, "e.id = ?", id_)), None)
+
+    def tally(
+        self, space: bytes, counts: dict[str, int], totals: dict[str, int] | None = None
+    ) -> None:
+        """Add to one embedding model's counts of trials, and to the cache's own totals."""
+        named = {f"{space.hex()}:{name}": count for name, count in counts.items()} | (totals or {})
+        with self.session() as sql:
+            for name, count in named.items():
+                added = "ON CONFLICT (name) DO UPDATE SET value = @meta.value + excluded.value"
+                sql(f"INSERT INTO @meta VALUES (?, ?) {added}", name, count)
+
+    def tallies(self, space: bytes) -> dict[str, int]:
+        with self.session() as sql:
+            rows = sql("SELECT name, value FROM @meta WHERE name LIKE ?", f"{space.hex()}:%")
+        return {name.partition(":")[2]: count for name, count in rows}
+
+    def halve(self, space: bytes) -> None:
+        with self.session() as sql:
+            sql("UPDATE @meta SET value = (value + 1) / 2 WHERE name LIKE ?", f"{space.hex()}:%")
 
     def most_used(self, limit: int) -> list[tuple[Entry, int, float]]:
         with self.session() as sql:

@@ -29,6 +29,11 @@ CREATE TABLE @erasures (thread {blob} PRIMARY KEY, time DOUBLE PRECISION NOT NUL
 CREATE INDEX @erasures_time ON @erasures (time);
 CREATE TABLE @spaces (space {blob} PRIMARY KEY, probes {blob} NOT NULL)
 """
+# A cache is whole without this table, so one that lacks it has the same format.
+_ASKED = """
+CREATE TABLE IF NOT EXISTS @asked (question TEXT PRIMARY KEY, time DOUBLE PRECISION NOT NULL);
+CREATE INDEX IF NOT EXISTS @asked_time ON @asked (time)
+"""
 PREFIX = "lg_context_cache_"
 JOINED = "@entries e JOIN @bodies b ON b.id = e.body"
 
@@ -57,6 +62,8 @@ def create(sql: Query, schema: str) -> None:
             f"This cache is in format {found[0][0]}, and this release of lg-context reads "
             f"format {VERSION}. Upgrade lg-context, or give the cache another database."
         )
+    for statement in _ASKED.split(";"):
+        sql(statement)
 
 
 def column(rows: list[Any]) -> list[int]:
