@@ -69,6 +69,11 @@ class Pipeline:
             self.nodes.append(Recall(budget, embeddings, **arguments(options, "recall")))
         self.nodes.append(Trim(budget, **arguments(options, "trim")))
 
+    def hides_tools(self, budget: Budget) -> bool:
+        """Whether only some of this budget's tools are shown, whatever the chat."""
+        first = self.nodes[0]
+        return isinstance(first, SelectTools) and first.selects(Window([], {}, budget))
+
     def be_known_by(self, tool: BaseTool) -> None:
         self._tool, _by_tool[id(tool)] = tool, self  # Holding the tool keeps its id from reuse.
 

@@ -34,7 +34,7 @@ MAY_IMPORT = {
     "pipeline": {"nodes", "window"},
     "agent": {"nodes", "cache", "pipeline", "window"},
     "compacting": {"nodes", "pipeline", "window"},
-    "middleware": {"nodes", "pipeline", "window"},
+    "middleware": {"cache", "nodes", "pipeline", "window"},
     "cli": {"checkpoint", "nodes", "pipeline", "scripted", "window"},
 }
 

@@ -94,7 +94,7 @@ class ResponseCache:
             _check(hasattr(embeddings, "embed_query"), "embeddings must be LangChain Embeddings")
         self._shared = shared
         self._scope = scope
-        self._keys = Keys(turns)
+        self.turns, self._keys = turns, Keys(turns)
         kind: Callable[[str, float | None, int], Store] = SqliteStore
         if postgres:
             kind = require("lg_context.cache.store.postgres", "postgres").PostgresStore

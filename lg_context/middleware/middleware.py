@@ -51,8 +51,9 @@ class State(AgentState[Any]):
 class ContextMiddleware(AgentMiddleware[State, Any]):
     """Manages each model call's window as `build_agent` does, and takes the same options.
 
-    With a summarizer, embeddings, a cache or `redact`, it acts after all other middleware wherever
-    it is listed, so that it handles what they mask or add. Otherwise it acts in its place.
+    With a summarizer, embeddings, a cache, `redact` or tools to select from, it acts after all
+    other middleware wherever it is listed, so that it handles what they mask, filter or add.
+    Otherwise it acts in its place.
     """
 
     state_schema = State
@@ -77,6 +78,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         self._redact = Redact(base.screen) if base.screen else None
         self.tools = own_tools(base, embeddings, options)
         self._budgets, self._later_budgets = Budgets(base, self.tools), Budgets(base, ())
+        self._first_budgets = Budgets(base, self.tools)
         self._counter, self._acts_last = (
             base.counter,
             any(each is not None for each in (summarizer, embeddings, cache, base.screen)),
@@ -114,12 +116,13 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         self, request: ModelRequest[Any], handler: Handler, drive: Callable[[Flow[Any]], Any]
     ) -> Flow[ExtendedModelResponse[Any]]:
         """Run the remaining middleware, which may call the model any number of times."""
-        update = Update()
+        # Middleware that calls again was not content with the reply, so only the first is cached.
+        update, caches = Update(), [self._cache]
 
         def managed(model: Handler, final: ModelRequest[Any]) -> Any:
-            return drive(self._call(final, model, update))
+            return drive(self._call(final, model, update, caches.pop() if caches else None))
 
-        if self._acts_last:
+        if self._acts_last or (has_middleware(handler) and self._hides_tools(request)):
             chain = partial(
                 around_the_model(handler, lambda model: partial(managed, model)), request
             )
@@ -128,12 +131,19 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         response = yield Request(chain, chain)
         return ExtendedModelResponse(response, Command(update=update) if update else None)
 
+    def _hides_tools(self, request: ModelRequest[Any]) -> bool:
+        budget = self._first_budgets.of(request, _model_of(request))
+        return self._pipeline.hides_tools(budget)
+
     def _call(
-        self, request: ModelRequest[Any], handler: Handler, update: Update
+        self,
+        request: ModelRequest[Any],
+        handler: Handler,
+        update: Update,
+        cache: ResponseCache | None,
     ) -> Flow[ModelResponse[Any]]:
         """One managed call. It puts the change of the plan into `update`."""
-        config, state = get_config(), request.state
-        model = as_configured(request.model, config) if varies(request.model) else request.model
+        config, state, model = get_config(), request.state, _model_of(request)
         if request.model_settings:
             check_stateless(model.bind(**request.model_settings))
         budget = self._budgets.of(request, model)
@@ -188,9 +198,9 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
             whole: ModelResponse[Any] = replace(response, result=[*unfinished, *response.result])
             return whole if unfinished else response
 
-        if self._cache is None:
+        if cache is None:
             return (yield from answer())
-        response = yield from cached(self._cache, request, messages, budget, config, answer())
+        response = yield from cached(cache, request, messages, budget, config, answer())
         if edit and not update:  # A hit leaves the window alone, but a redaction still holds.
             update.update(edit)
         return response
@@ -203,3 +213,7 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
         window = Window(messages, {}, self._later_budgets.of(final, final.model))
         smaller: Any = fit(window).prompt() if window.tokens > window.limit else None
         return final.override(messages=smaller) if smaller else final
+
+
+def _model_of(request: ModelRequest[Any]) -> Any:
+    return as_configured(request.model, get_config()) if varies(request.model) else request.model

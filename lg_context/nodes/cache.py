@@ -23,14 +23,21 @@ from lg_context.nodes.events import report
 from lg_context.nodes.per_run import asked, model_for
 from lg_context.provenance import PLAN
 from lg_context.recent import Recent
-from lg_context.upstream.config import checkpointer_of
+from lg_context.upstream.config import (
+    channels_of,
+    checkpointer_of,
+    is_time_travel,
+    run_of,
+    runtime_of,
+)
 from lg_context.window.budget import SystemPrompt
 from lg_context.window.options import system_message
 
 _RUNNING_TURNS = 4096  # With more turns at once than this, the oldest's replies are not stored.
 _LONG_THREAD = 500
 """From this many messages, keying is slow enough to be worth leaving the event loop."""
-_NOT_KEYED = {PLAN, "remaining_steps", "is_last_step"}
+_NOT_KEYED = {PLAN, "remaining_steps", "is_last_step", "user_id"}
+"""The user is in the key already, as far as the cache's `scope` and `shared` want it."""
 Turn = tuple[str | None, str | None, Key]
 """A thread's id, its question's id, and the key of the prompt alone."""
 
@@ -39,7 +46,8 @@ class CacheLookup(Node):
     """Appends the cached reply to the latest question, if there is one. Route on `hit`.
 
     `model`, `tools` and `system_prompt` are those of the model node; they are part of the key.
-    So is the rest of the state, or those `state_keys` of it that a reply can depend on.
+    So are the rest of the state and the run's context, or those `state_keys` of them that a reply
+    can depend on.
     """
 
     def __init__(
@@ -58,7 +66,8 @@ class CacheLookup(Node):
         self.messages_key = messages_key
         self.screen: Screen | None = None
         """An agent's `redact=`. A reply that has a match is not stored."""
-        self.misses: Recent[Turn, Miss] = Recent(_RUNNING_TURNS)
+        self.misses: Recent[Turn, tuple[Miss, Any]] = Recent(_RUNNING_TURNS)
+        """Each miss that awaits its reply, with its run."""
         self.ambiguous: Recent[Turn, bool] = Recent(_RUNNING_TURNS)
         """Turns that ran at once with different states, whose replies cannot be told apart."""
         self._model, self._system_prompt = (
@@ -88,15 +97,13 @@ class CacheLookup(Node):
         if not messages or not is_request(messages[-1]):
             report("cache_lookup", "skipped", reason="the last message is not a question")
             return {}
-        thread_id, question = thread_id_of(config), messages[-1]
+        thread_id, question, rest = thread_id_of(config), messages[-1], self._rest(state, config)
         try:
             key = yield from self.key(user, state, messages, config)
-            # Only a saved thread can come back to a message. Elsewhere an object is merely reused.
-            is_saved = thread_id and question.id and checkpointer_of(config)
-            if is_saved and (yield blocking(self.cache.is_asked_again, thread_id, question.id)):
+            if (yield from self._is_regenerated(question, config)):
                 report("cache_lookup", "skipped", reason="the reply is being regenerated")
                 return {}
-            found = yield from self.cache.lookup(with_state(key, self._rest(state)), question)
+            found = yield from self.cache.lookup(with_state(key, rest), question)
             if isinstance(found, Hit):
                 reply = replies.to_serve(found)
                 report("cache_lookup", "hit", layer=found.layer, entry=found.entry.id)
@@ -107,15 +114,38 @@ class CacheLookup(Node):
             _report("cache_lookup", "miss", error=type(error).__name__)
             return {}
         turn = thread_id, question.id, key
-        if (running := self.misses.get(turn)) and running.key != found.key:
+        if (running := self.misses.get(turn)) and running[0].key != found.key:
             self.ambiguous.put(turn, True)
-        self.misses.put(turn, found)
+        self.misses.put(turn, (found, run_of(config)))
         _report("cache_lookup", "miss", **({"error": found.error} if found.error else {}))
         return {}
 
-    def _rest(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        names = state.keys() - _NOT_KEYED if self._state_keys is None else self._state_keys
-        return {name: state.get(name) for name in names if name != self.messages_key}
+    def _is_regenerated(self, question: BaseMessage, config: RunnableConfig) -> Flow[bool]:
+        # Only a saved thread can come back to a message. Elsewhere an object is merely reused.
+        if not (thread_id := thread_id_of(config)) or not checkpointer_of(config):
+            return False
+        # Chat UIs name a checkpoint on every later turn, and those are what `turns` is there for.
+        if is_time_travel(config) and self.cache.turns is None:
+            return True
+        asked = blocking(self.cache.is_asked_again, thread_id, question.id)
+        return bool(question.id and (yield asked))
+
+    def _rest(self, state: Mapping[str, Any], config: RunnableConfig) -> dict[str, Any]:
+        """What else a reply may depend on, by name."""
+        context = getattr(runtime_of(config), "context", None) or {}
+        if not isinstance(context, Mapping):
+            context = getattr(context, "__dict__", {"context": context})
+        names, known = self._state_keys, state.keys() | context.keys()
+        if names is None:
+            names = known - _NOT_KEYED
+        elif (unknown := set(names) - known - channels_of(config).keys()) and channels_of(config):
+            raise ValueError(f"state_keys names {sorted(unknown)}, not in the state or context.")
+        return {
+            prefix + name: values.get(name)
+            for prefix, values in (("", state), ("context.", context))
+            for name in names
+            if name != self.messages_key
+        }
 
     def key(
         self,
@@ -167,13 +197,16 @@ class CacheStore(Node):
         key = yield from lookup.key(
             lookup.cache.user(config, state), asking, messages[:end], config
         )
-        miss = lookup.misses.take(turn := (thread_id, messages[end - 1].id, key))
+        turn = thread_id, messages[end - 1].id, key
+        miss, run = lookup.misses.take(turn) or (None, None)
         if reason := replies.unfit(messages[end:]):
             return {"reason": reason}
         if lookup.screen and lookup.screen.chat(messages) is not messages:
             return {"reason": "the turn holds something to redact"}
         if miss is None or lookup.ambiguous.get(turn):
             return {"reason": "no lookup missed on this prompt"}
+        if run is not run_of(config):  # A person may have answered it, or edited its state.
+            return {"reason": "the turn was interrupted"}
         origin = Origin(thread_id, [message.id for message in messages if message.id], miss.time)
         return (
             yield from lookup.cache.store(miss, messages[end - 1], messages[-1], origin, config)

@@ -29,6 +29,16 @@ def runtime_of(config: Mapping[str, Any]) -> Runtime[Any] | None:
     return runtime
 
 
+def run_of(config: Mapping[str, Any]) -> Any:
+    """An object that the nodes of one run share, and that a resumed run does not."""
+    return getattr(runtime_of(config), "control", None)
+
+
+def is_time_travel(config: Mapping[str, Any]) -> bool:
+    """Whether the caller named the checkpoint that this run started from."""
+    return bool((config.get("metadata") or {}).get("checkpoint_id"))
+
+
 def with_context(config: Any, context: Any) -> Any:
     """A config for work outside a run, from which `runtime_of` reads this context."""
     return {**config, "configurable": {**config["configurable"], RUNTIME: Runtime(context=context)}}

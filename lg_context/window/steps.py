@@ -14,7 +14,7 @@ from lg_context.provenance import OURS
 Kind = Literal["system", "history", "words", "summary", "recall", "tools", "filler"]
 CONTINUE = "[Continue.]"
 NO_RESULT = "[This call has no result: it did not finish, or its result was removed.]"
-MALFORMED = "[This call was not run, as its arguments are not valid JSON. Make it again.]"
+MALFORMED = "[This call was not run, as its arguments could not be read. Make it again.]"
 REASON = 300  # A parser's error opens with the arguments, so only its end is shown.
 
 

@@ -6,10 +6,11 @@ from itertools import count
 import numpy as np
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware, dynamic_prompt
+from langchain.agents.middleware import PIIMiddleware, dynamic_prompt, wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
 
 from lg_context import (
     CacheLookup,
@@ -32,8 +33,10 @@ def thread(name, **more):
     return {"configurable": {"thread_id": name, **more}}
 
 
-def say(agent, config, text="Tell me a joke", **options):
-    return agent.invoke(text and {"messages": text}, config, **options)["messages"][-1].text
+def say(agent, config, text="Tell me a joke", given=None, **options):
+    return agent.invoke(given or (text and {"messages": text}), config, **options)["messages"][
+        -1
+    ].text
 
 
 def with_middleware(cache, *others, **options):
@@ -114,9 +117,12 @@ def own_graph(cache, during=lambda state: None, **options):
     builder.add_sequence([("model", model), ("store", CacheStore(lookup))])
     graph = builder.add_conditional_edges("lookup", lookup.hit, {True: END, False: "model"})
 
-    def ask(config=None, question="My balance?", **state):
-        return graph.compile().invoke({"messages": question, **state}, config)["messages"][-1].text
+    def ask(config=None, question="My balance?", context=None, **state):
+        return say(
+            graph.compile(), config, None, given={"messages": question, **state}, context=context
+        )
 
+    ask.builder = graph
     return ask
 
 
@@ -160,3 +166,39 @@ def test_the_user_is_read_from_the_state_and_from_metadata(place):
     ]
     assert said == ["Reply 1.", "Reply 2.", "Reply 1."]
     assert cache.invalidate(user="ann") == 1
+
+
+def test_sending_the_question_again_from_an_earlier_checkpoint_is_a_regeneration(agent):
+    say(agent, thread("a"))
+    assert say(agent, list(agent.get_state_history(thread("a")))[-1].config) == "Reply 2."
+
+
+def test_middleware_that_rejects_a_reply_gets_another():
+    @wrap_model_call
+    def twice(request, handler):
+        handler(request)
+        return handler(request)
+
+    assert say(with_middleware(ResponseCache(":memory:"), twice), {}) == "Reply 2."
+
+
+def test_the_key_covers_the_run_s_context():
+    ask = own_graph(ResponseCache(":memory:"))
+    assert [ask(context={"account": name}) for name in "aba"] == [
+        "Reply 1.",
+        "Reply 2.",
+        "Reply 1.",
+    ]
+
+
+def test_a_misspelt_key_is_refused():
+    with pytest.raises(ValueError, match="acount"):
+        own_graph(ResponseCache(":memory:"), state_keys=["acount"])(account="a")
+
+
+def test_a_reply_that_rests_on_a_person_s_answer_is_not_stored():
+    cache = ResponseCache(":memory:")
+    graph = own_graph(cache, lambda state: interrupt("Which?")).builder.compile(InMemorySaver())
+    say(graph, thread("a"))
+    assert say(graph, thread("a"), given=Command(resume="Savings")) == "Reply 1."
+    assert cache.entries() == []

@@ -44,7 +44,9 @@ backend = backend_fixture(ALL)
 def made(name, description, **properties):
     schema = {"type": "object", "properties": properties}
     ran = f"{name} ran"
-    return StructuredTool(name=name, description=description, args_schema=schema, func=lambda: ran)
+    return StructuredTool(
+        name=name, description=description, args_schema=schema, func=lambda **_: ran
+    )
 
 
 def catalogue(count=60):
@@ -244,24 +246,34 @@ def test_an_approval_sees_a_dispatched_call_under_its_own_name():
 
 
 @pytest.mark.parametrize("wrong", [{"name": "bookTable"}, {}, {"name": "train", "arguments": "{"}])
-def test_a_tool_that_middleware_withholds_or_a_broken_call_is_not_dispatched(wrong):
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tool_that_middleware_withholds_or_a_broken_call_is_not_dispatched(wrong, order):
     @wrap_model_call
     def withhold(request, handler):
         return handler(request.override(tools=[t for t in request.tools if t.name != "bookTable"]))
 
     model = calling(("use_tool", wrong))
-    graph = create_agent(model, catalogue(), middleware=[withhold, ContextMiddleware(4000)])
+    graph = create_agent(
+        model, catalogue(), middleware=[withhold, ContextMiddleware(4000)][::order]
+    )
     assert " ran" not in text_of(graph.invoke({"messages": "Book a table"})["messages"])
     assert "exact name" in model.prompts[1][-1].text
 
 
-def test_a_forced_tool_is_on_the_list():
+def test_arguments_beside_the_name_reach_the_tool():
+    model = calling(("use_tool", {"name": "convert", "unit": "kelvin"}))
+    messages = agent(model).invoke({"messages": "Convert this"}, thread("1"))["messages"]
+    assert messages[1].tool_calls[0]["args"] == {"unit": "kelvin"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_forced_tool_is_on_the_list(order):
     @wrap_model_call
     def force(request, handler):
         return handler(request.override(tool_choice="train"))
 
     graph = create_agent(
-        model := scripted(), catalogue(), middleware=[force, ContextMiddleware(4000)]
+        model := scripted(), catalogue(), middleware=[force, ContextMiddleware(4000)][::order]
     )
     graph.invoke({"messages": "Book a table"})
     assert listed(model) == ["train"]

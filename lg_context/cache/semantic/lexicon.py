@@ -11,7 +11,7 @@ from lg_context.search.terms import stems
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 TOKEN = re.compile(
     rf"(?:(?<!\w)[-.])?\d+(?:[.,:/-]\d+)*|[{_CJK}]|[^\W\d{_CJK}]+"
-    r"|(?<![a-z])-|-(?![a-z])|!=|(?<=\d)!|[^\w\s.,;:!?'\"`()“”。、¿¡-]"
+    r"|(?<![a-z])-|-(?![a-z])|!=|(?<=\d)[!'\"]|[^\w\s.,;:!?'\"`()“”。、¿¡-]"
 )
 QUOTED = re.compile(r"(?<!\w)['\"`“‘]([^'\"`”’]+)['\"`”’](?!\w)")
 NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
@@ -43,8 +43,8 @@ def _words(text: str) -> frozenset[str]:
 IDLE_WORDS = _words("a an the please 的 了 吗 呢 吧 啊 呀")
 """Two questions that differ only in these are the same question."""
 PRONOUNS = _words("i me my we us our you your he him his she her they them their 我 你 他 她")
-UNIT = re.compile(r"(?<=\d) ?([A-Za-zµΩ]{1,3})\b|(?<=\w )\b(A|[a-z]+[A-Z]\w*|[A-Z]{1,3}[a-z]?)\b")
-"""A word whose letter case may be its meaning, as that of a unit or an acronym is."""
+UNIT = re.compile(r"(?<=\d) ?([A-Za-zµΩ]{1,4})\b|(?<= -)([A-Za-z]+)|(?<=\w )([a-z]*[A-Z]\w*)")
+"""A word whose letter case may be its meaning, as that of a unit, a flag or a name is."""
 MINOR_WORDS = _words(
     "a an the is are am be do does would please just really my some that this it there "
     "的 了 吗 呢 吧 啊 呀 我"

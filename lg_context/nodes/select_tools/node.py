@@ -88,7 +88,7 @@ class SelectTools(Editor):
         return [self.budget.tools[name] for name in self.budget.offered(names)]
 
     def due(self, window: Window) -> bool:
-        if not self._selects(window):
+        if not self.selects(window):
             return window.plan.get("tools") is not None
         if self._is_stale(window) or unanswered(window) or _finding(window):
             return True
@@ -99,7 +99,7 @@ class SelectTools(Editor):
         return (yield from self.edit(window, config)) if self.due(window) else window
 
     def edit(self, window: Window, config: RunnableConfig) -> Flow[Window]:
-        if not self._selects(window):
+        if not self.selects(window):
             return reported(self.name, "selected", window, window.edit(tools=None, loaded=[]))
         after = window
         if is_new := self._is_stale(window):
@@ -114,7 +114,8 @@ class SelectTools(Editor):
         is_same = after.tools_in_view() == window.tools_in_view()
         return after if is_same else reported(self.name, "selected", window, after)
 
-    def _selects(self, window: Window) -> bool:
+    def selects(self, window: Window) -> bool:
+        """Whether there are too many tools to show them all."""
         budget = window.budget
         count, tokens = len(budget.tools) - len(budget.deferred), budget.tool_tokens()
         if count > PROVIDERS_MOST or tokens > _spare(window):

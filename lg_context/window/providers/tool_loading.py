@@ -20,16 +20,17 @@ from lg_context.window.window import Window
 
 Way = Literal["bound", "dispatched", "anthropic", "openai"]
 """Loaded tools join the list, are called through one tool, or come in a provider's own block."""
+_KEYS = ("name", "arguments")
 HEADING = f"[More tools. Call them with {DISPATCH_TOOL}.]"
 
 
 def way_for(window: Window, model: Any, *, is_strict: bool = False, is_last: bool = True) -> Way:
-    """Unless we act last, the request may yet go to another model, which knows no such block."""
+    """Unless we act last, other middleware may yet filter the tools, so it must find them all."""
     # A strict schema cannot have free arguments, and a tool that the user bound keeps its options.
     is_bound = is_strict or setting(model, "tools") or DISPATCH_TOOL in window.budget.tools
-    if window.plan.get("tools") is None or is_bound:
+    if window.plan.get("tools") is None or is_bound or not is_last:
         return "bound"
-    is_alone = is_last and len(with_fallbacks(model)) == 1 and not window.plan.get("dispatched")
+    is_alone = len(with_fallbacks(model)) == 1 and not window.plan.get("dispatched")
     if is_alone and profile_of(model).get("mid_conversation_tools"):
         client = client_name(layers(model)[-1])
         return (
@@ -137,7 +138,9 @@ def undispatch(reply: BaseMessage, window: Window) -> None:
         return
     new, wrong = {}, []
     for call in (call for call in dispatched if call in reply.tool_calls):
-        name, arguments = call["args"].get("name"), _object(call["args"].get("arguments") or {})
+        # A model may also write the arguments beside the name.
+        beside = {key: value for key, value in call["args"].items() if key not in _KEYS}
+        name, arguments = call["args"].get("name"), _object(call["args"].get("arguments") or beside)
         if isinstance(name, str) and name in window.budget.tools and arguments is not None:
             new[call["id"]] = name, arguments
         else:
