@@ -22,6 +22,7 @@ from lg_context.nodes.cache import CacheLookup, CacheStore
 from lg_context.scripted import ScriptedModel
 
 RULES = {"cosine 0.92": {"threshold": 0.92}, "default": {}}
+SHUFFLES = (2, 3, 4)  # The bar moves by chance, so figures are means over these orders.
 MODEL = ScriptedModel()
 
 
@@ -147,17 +148,20 @@ def main(data, models, styles, part, vectors, image):
         if image:
             return plot(turns_of(data, embeddings, styles[0], part), embeddings, part, image)
         print(f"{model}\n  Banking77 (PolyAI, CC BY 4.0), {part}")
-        plain = by_threshold(turns_of(data, embeddings, styles[0], part), embeddings)
+        played = {
+            style: [turns_of(data, embeddings, style, part, seed) for seed in SHUFFLES]
+            for style in styles
+        }
+        plain = [by_threshold(turns, embeddings) for turns in played[styles[0]]]
         for bound in (0.01, 0.02):
-            best = max((hits for hits, wrong in plain if wrong <= bound), default=0)
-            print(
-                f"    At most {bound:.0%} wrong. The best threshold, in hindsight: {best:.1%} hits"
-            )
+            best = [max((h for h, wrong in each if wrong <= bound), default=0) for each in plain]
+            print(f"    At most {bound:.0%} wrong. The best threshold: {np.mean(best):.1%} hits")
             for style in styles:
-                turns = turns_of(data, embeddings, style, part)
-                hits, wrong, measured = banking(turns, embeddings, max_error=bound)
+                runs = [banking(turns, embeddings, max_error=bound) for turns in played[style]]
+                hits, wrong, measured = np.mean(runs, axis=0)
                 print(
-                    f"     {style:10} {hits:6.1%} hits, {wrong:.2%} wrong, {measured:.2%} measured",
+                    f"      {style:10} {hits:6.1%} hits, {wrong:.2%} wrong "
+                    f"(at worst {max(run[1] for run in runs):.2%}), {measured:.2%} measured",
                     flush=True,
                 )
         for name, credit, count in (("quora", "Quora", 1000), ("paws", "PAWS (Google)", 500)):

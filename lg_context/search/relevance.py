@@ -23,6 +23,7 @@ LEAD_IF_SOUGHT = (0.65, 1.3)  # A passage's score divided by the best score insi
 LEAD = (1.5, 2.5)  # The same ratio, stricter if the request does not ask for something earlier.
 
 TOOLS_MEANING = 0.75  # `MEANING` for tools. On the MetaTool benchmark it finds more than 0.5 does.
+NAME = 0.6  # The weight of a tool's name against its description. At 1, 2% fewer tools are found.
 
 
 class Quotable(NamedTuple):
@@ -80,6 +81,6 @@ def ranked_tools(found: Found, match: Match, count: int) -> list[int]:
     def by_tool(scores: Scores, absent: float) -> Scores:
         texts: Scores = np.full(2 * count, absent)
         np.fmax.at(texts, found.corpus.owners, scores)
-        return texts[::2] + texts[1::2]
+        return NAME * texts[::2] + texts[1::2]
 
     return best(fused(by_tool(match.keywords, 0.0), by_tool(match.meaning, np.nan), TOOLS_MEANING))

@@ -54,13 +54,18 @@ def eventually(condition):
 @pytest.mark.parametrize("max_error", [0.005, 0.01, 0.05])
 def test_hits_above_the_bar_are_wrong_no_more_often_than_allowed(max_error):
     risk = 1 / (1 + np.exp(12 * bar.SCORES - 2))
-    lowest = bar.lowest_bin(tally(risk), max_error)
+    lowest = bar.lowest_bin(tally(risk), max_error, is_verified=True)
     assert max_error / 5 < risk[lowest:].mean() <= max_error
 
 
 def test_nothing_is_served_where_all_scores_prove_wrong_or_no_error_is_allowed():
-    assert bar.lowest_bin(tally(0.3), 0.02) == bar.BINS
-    assert bar.lowest_bin(tally(0.0), 0) == bar.BINS
+    assert bar.lowest_bin(tally(0.3), 0.02, is_verified=True) == bar.BINS
+    assert bar.lowest_bin(tally(0.0), 0, is_verified=True) == bar.BINS
+
+
+def test_only_a_verifier_s_trials_lower_the_bar_far():
+    assert bar.lowest_bin(tally(0.0), 0.02, is_verified=False) > bar.BINS / 3
+    assert bar.lowest_bin(tally(0.0), 0.02, is_verified=True) < bar.BINS / 4
 
 
 def test_a_sample_of_hits_goes_to_the_model_and_is_counted(tmp_path):

@@ -13,11 +13,13 @@ Counts = NDArray[np.float64]
 
 BINS = 40
 SCORES = (np.arange(BINS) + 0.5) / BINS
-PRIOR = ((0.1, 3.0, 1.5), (0.8, 25.0, 0.2))
+PRIOR = ((0.1, 6.0, 3.0), (0.7, 60.0, 0.2))
 """Made-up trials, as score, count and wrong, which set the bar until there are real ones."""
 TRUST = 100  # So many trials at one score weigh as much as the curve through all scores.
-MARGIN = 0.7
-"""The share of `max_error` that is aimed at. Two answers that differ in a fine point look alike."""
+MARGIN = 0.8  # This share of `max_error` is aimed at, as a measure on a sample is rough.
+UNSEEN = 1 / (1 + np.exp(10.5 * SCORES - 2.3))
+"""The true risk at each score on half of Banking77. Embeddings miss many wrong answers, so their
+trials can only show that the risk is higher. A verifier's can also show that it is lower."""
 WORST = 5  # No question is served whose own risk is over so many times `max_error`.
 
 
@@ -33,9 +35,10 @@ def bin_of(score: float) -> int:
     return min(BINS - 1, max(0, int(score * BINS)))
 
 
-def lowest_bin(tally: Tally, max_error: float) -> int:
+def lowest_bin(tally: Tally, max_error: float, *, is_verified: bool) -> int:
     """The lowest bin from which on the hits are expected to be wrong no more often than allowed."""
     risks = (tally.wrong + TRUST * _curve(tally)) / (tally.tried + TRUST)
+    risks = risks if is_verified else np.maximum(risks, UNSEEN)
     shares = tally.asked + 1
     means = np.cumsum((risks * shares)[::-1]) / np.cumsum(shares[::-1])
     allowed = (means <= MARGIN * max_error) & (

@@ -156,7 +156,7 @@ class SemanticLayer:
             if tally.tried.sum() > REMEMBERED:
                 self._store.halve(self._space.id)
             self._bar, self._bar_due = (
-                bar.lowest_bin(tally, self._max_error),
+                bar.lowest_bin(tally, self._max_error, is_verified=self._verifier is not None),
                 self._lookups + _REFIT,
             )
             tried, wrong = (counts[self._bar :].sum() for counts in tally[1:])

@@ -27,7 +27,7 @@ SAMPLE, _FOR_BOILERPLATE = 2000, 128  # The scale is learnt from so many of the 
 _HALF_LEARNT = 300  # With so many entries, what questions predict is half of an answer's gist.
 _MOST_DIMENSIONS = 384  # Longer vectors are projected down, as learning takes cubic time.
 _REPEAT = 0.15  # Answers closer than this count once. Unrelated texts are about 1 apart.
-DOUBT, STRICTEST = 2.5, 0.58
+DOUBT, STRICTEST = 3.1, 0.58
 """Two answers differ if their likeness is under the usual one to this power, and under the limit.
 So answers that are worded freely may stray far, and those from a template hardly at all."""
 _USUAL = 0.6  # This stands in for the usual likeness until there are entries to measure it on.
