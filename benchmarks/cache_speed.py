@@ -61,7 +61,7 @@ def fill(bot, embeddings, topics, vectors):
     embeddings.vector = vectors[0].tolist()
     bot.ask("first", ANSWER)
     store, prompt = bot.cache._store, [HumanMessage("first")]
-    key = run(bot.lookup.key(bot.cache.user({}), prompt, {}))
+    key = run(bot.lookup.key(bot.cache.user({}, {}), {}, prompt, {}))
     place = run(bot.cache._semantic.place(key, "first"))
     table, now, reply = postgres._table(place), time.time(), to_store(AIMessage(ANSWER))
     on_postgres = isinstance(store, postgres.PostgresStore)

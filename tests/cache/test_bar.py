@@ -78,6 +78,13 @@ def test_a_sample_of_hits_goes_to_the_model_and_is_counted(tmp_path):
     assert stats.measured_error == 0
 
 
+def test_workers_that_each_serve_one_turn_audit_too(tmp_path):
+    for question in questions(60):
+        with ResponseCache(tmp_path / "cache.sqlite", Words(ignored=FILLERS), True) as cache:
+            Bot(cache, by_topic).ask(question)
+    assert cache.stats().audits
+
+
 def test_the_cache_stops_serving_when_the_model_s_answers_change():
     script = [by_topic]
     bot = Bot(ResponseCache(":memory:", Words(ignored=FILLERS), True), lambda p: script[0](p))

@@ -97,13 +97,15 @@ class SemanticLayer:
             return None, None
         near = Neighbourhood(question, place.vector, stored, scale := self._current_scale())
         if self._threshold is not None:
-            return Hit(
-                "semantic", near.entries[0]
-            ) if near.cosine >= self._threshold else None, None
+            is_hit = near.cosine >= self._threshold
+            return (Hit("semantic", near.entries[0]) if is_hit else None), None
         if (best := near.candidate()) is None:
             return None, None
         at, lowest = bar.bin_of(best.score), self._current_bar()
         self._store.tally(place.space, {f"asked:{at}": 1})
+        if not self._hits:  # A process that lives for a few turns must take its share of audits.
+            counters = self._store.counters()
+            self._hits = counters["semantic_hits"] + counters.get("audits", 0)
         self._hits += at >= lowest
         if at >= lowest and self._hits % self._audit_every:
             return Hit("semantic", best.entry), None
