@@ -60,9 +60,9 @@ def supervised(kind, saver, summarizer):
 
 def deep(kind, saver, summarizer):
     # deepagents' own summarizer would start at 85% of the profile's window.
-    model = scripted(lambda _: words(300), profile={"max_input_tokens": 7000})
-    ours = ContextMiddleware(6000, summarizer=summarizer, summarize=WAITS)
-    return create_deep_agent(model, [], middleware=[ours], checkpointer=saver), [model], 6000
+    model = scripted(lambda _: words(300), profile={"max_input_tokens": 9000})
+    ours = ContextMiddleware(8000, summarizer=summarizer, summarize=WAITS)
+    return create_deep_agent(model, [], middleware=[ours], checkpointer=saver), [model], 8000
 
 
 APPS = [(swarm, "agent"), (swarm, "middleware"), (supervised, "agent"), (supervised, "middleware")]

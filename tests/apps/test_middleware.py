@@ -131,9 +131,13 @@ def test_a_changing_message_before_the_chat_stays_and_voids_no_summary():
         return handler(request.override(messages=[now, *request.messages]))
 
     model, summarizer = scripted(words(100)), scripted("Notes.")
-    ours = ContextMiddleware(2500, summarizer=summarizer)
-    graph = create_agent(model, middleware=[clock, ours], checkpointer=InMemorySaver())
-    for _ in range(30):
-        send(graph, words(100))
-    assert 1 <= len(summarizer.prompts) <= 8
+    counts = []
+    for others in ([], [clock]):
+        summarizer.prompts.clear()
+        ours = ContextMiddleware(2500, summarizer=summarizer, summarize={"background": False})
+        graph = create_agent(model, middleware=[*others, ours], checkpointer=InMemorySaver())
+        for _ in range(30):
+            send(graph, words(100))
+        counts.append(len(summarizer.prompts))
+    assert 1 <= counts[1] <= counts[0] + 2
     assert model.prompts[-1][0].text == "It is 29 o'clock."

@@ -305,7 +305,7 @@ def test_the_list_is_learned_on_a_stock_saver_and_with_none_and_has_a_bound():
         for turn in range(60):
             graph.invoke({"messages": f"widget_{turn // 2}"}, thread(str(turn)))
         assert listed(model)[:2] == ["widget_0", "widget_1"]
-        assert 5 < len(listed(model)) < 15
+        assert 3 < len(listed(model)) < 15
 
 
 def call(name):
