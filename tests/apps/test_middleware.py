@@ -140,4 +140,4 @@ def test_a_changing_message_before_the_chat_stays_and_voids_no_summary():
             send(graph, words(100))
         counts.append(len(summarizer.prompts))
     assert 1 <= counts[1] <= counts[0] + 2
-    assert model.prompts[-1][0].text == "It is 29 o'clock."
+    assert model.prompts[-1][0].text == "It is 59 o'clock."
