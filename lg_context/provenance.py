@@ -6,10 +6,12 @@ In another database, that is a `Holder`, which a node names to the checkpointer'
 process's memory, its owner is a `Listener`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NotRequired, Protocol, TypedDict, TypeGuard, cast
 from uuid import uuid4
 from weakref import WeakSet, WeakValueDictionary
+
+from lg_context.values import map_parts
 
 REPLACES = "lg_context_replaces"
 OURS = "lg_context"
@@ -50,6 +52,13 @@ def is_derived(value: Any) -> TypeGuard[Derived]:
 
 def erased(record: Derived) -> Derived:
     return {"lg_context_derived": record["lg_context_derived"], "sources": [], "text": None}
+
+
+def without_records(value: Any, is_doomed: Callable[[Derived], bool]) -> Any:
+    """The value with those of its derived records erased, at any depth."""
+    if is_derived(value):
+        return erased(value) if is_doomed(value) else value
+    return map_parts(value, lambda part: without_records(part, is_doomed))
 
 
 class UnloadableError(ValueError):

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from lg_context.upstream.config import runtime_of
+from lg_context.upstream.config import context_of
 
 Scope = Callable[[RunnableConfig], Any]
 
@@ -28,8 +28,7 @@ def user_of(
     if scope is not None:
         found = {"scope": scope(config)}
     else:
-        context = getattr(runtime_of(config), "context", None)
-        holders = configurable, context, config.get("metadata"), state
+        holders = configurable, context_of(config), config.get("metadata"), state
         found = {
             "server": _first(
                 configurable.get("langgraph_auth_user_id"),

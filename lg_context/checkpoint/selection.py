@@ -34,11 +34,7 @@ class Selection:
         """Some more of the threads' ids, or none if all were given."""
         if self._is_done:
             return []
-        if (
-            self.where is None
-            and self._ids is None
-            and (page := tx.threads_after(self._last, PAGE))
-        ):
+        if self.is_all and (page := tx.threads_after(self._last, PAGE)):
             self._last = page[-1]
             return page
         self._is_done = True

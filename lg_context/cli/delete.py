@@ -1,10 +1,11 @@
 """`lg-context delete-threads`, `expire-messages` and `prune`."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 import click
 
+from lg_context.checkpoint.saver import cutoff_for
 from lg_context.checkpoint.selection import Selection
 from lg_context.checkpoint.sweeps import Sweep
 from lg_context.cli import options, receipts
@@ -66,7 +67,7 @@ def prune(
     """Delete old checkpoints of these threads, or of all, and erase what only they held."""
     if keep_last is None and age is None:
         raise click.UsageError("Say what to delete, with --keep-last or --older-than.")
-    cutoff = None if age is None else datetime.now(UTC) - age
+    cutoff = None if age is None else cutoff_for(age)
     with open_checkpointer(database, write=not dry_run) as saver, progress_bar("Pruning") as bar:
         work = partial(saver.engine.prune, keep_last=keep_last, cutoff=cutoff, dry_run=dry_run)
         sweep = Sweep(saver.engine, Selection(chosen(saver, thread_ids)), bar)

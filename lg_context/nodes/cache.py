@@ -26,9 +26,9 @@ from lg_context.recent import Recent
 from lg_context.upstream.config import (
     channels_of,
     checkpointer_of,
+    context_of,
     is_time_travel,
     run_of,
-    runtime_of,
 )
 from lg_context.window.budget import SystemPrompt
 from lg_context.window.options import system_message
@@ -132,7 +132,7 @@ class CacheLookup(Node):
 
     def _rest(self, state: Mapping[str, Any], config: RunnableConfig) -> dict[str, Any]:
         """What else a reply may depend on, by name."""
-        context = getattr(runtime_of(config), "context", None) or {}
+        context = context_of(config) or {}
         if not isinstance(context, Mapping):
             context = getattr(context, "__dict__", {"context": context})
         names, known = self._state_keys, state.keys() | context.keys()

@@ -11,9 +11,8 @@ from langgraph.types import Overwrite
 
 from lg_context.messages.redaction import Redactor
 from lg_context.nodes.base import Update
-from lg_context.provenance import OURS, PLAN, erased, is_derived
+from lg_context.provenance import OURS, PLAN, Derived, without_records
 from lg_context.upstream.beta import is_delta_channel
-from lg_context.values import map_parts
 
 Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
@@ -57,13 +56,10 @@ def of_other_channels(
 
 def of_plan(plan: Mapping[str, Any], ids: set[Any], redact: Callable[[Any], Any]) -> Update:
     """An update that erases the derived records that have a match, or a source among `ids`."""
-    cleaned = without_records(plan, ids, redact)
+
+    def is_doomed(record: Derived) -> bool:
+        return not ids.isdisjoint(record["sources"]) or redact(record["text"]) is not record["text"]
+
+    cleaned = without_records(plan, is_doomed)
     patch = {key: part for key, part in cleaned.items() if part != plan[key]}
     return {PLAN: {"patch": patch}} if patch else {}
-
-
-def without_records(value: Any, ids: set[Any], redact: Callable[[Any], Any]) -> Any:
-    if is_derived(value):
-        clean = ids.isdisjoint(value["sources"]) and redact(value["text"]) is value["text"]
-        return value if clean else erased(value)
-    return map_parts(value, lambda part: without_records(part, ids, redact))

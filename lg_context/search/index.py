@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 MEMORY, KEYWORD_MEMORY = 256 * 2**20, 32 * 2**20
 """An index's size limit in bytes, with and without vectors. Vectors are costly to make again."""
 BATCH = 32  # Hugging Face's embedding server takes no more texts in a call by default.
-"""Passages in one call of the embeddings, which is within every provider's limit."""
 EMBEDDED_OF_A_TEXT, EMBEDDED_IN_A_SEARCH = 32, 2048
 """The most passages to embed per text and per search, which bounds a turn's wait. Keywords still
 find the rest. Later searches make up for the second limit, but not for the first."""

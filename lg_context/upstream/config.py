@@ -29,6 +29,10 @@ def runtime_of(config: Mapping[str, Any]) -> Runtime[Any] | None:
     return runtime
 
 
+def context_of(config: Mapping[str, Any]) -> Any:
+    return getattr(runtime_of(config), "context", None)
+
+
 def run_of(config: Mapping[str, Any]) -> Any:
     """An object that the nodes of one run share, and that a resumed run does not."""
     return getattr(runtime_of(config), "control", None)

@@ -168,6 +168,9 @@ class SemanticLayer:
     def _current_scale(self) -> Scale:
         """The `Scale`, rebuilt often while the cache has few entries, and seldom after that."""
         assert self._space is not None
+        if self._threshold is not None:  # It goes by the cosine alone, so nothing need be learnt.
+            self._scale = plain = self._scale or Scale(self._space.probes)
+            return plain
         if (scale := self._scale) is None or self._lookups >= self._due:
             entries = self._store.latest(self._space.id, SAMPLE)
             self._due = self._lookups + len(entries) // 2

@@ -19,9 +19,9 @@ from lg_context.checkpoint.thread import Thread
 from lg_context.messages.fields import is_message, role
 from lg_context.messages.labels import redacted_label
 from lg_context.messages.screen import Screen
-from lg_context.provenance import PLAN, Derived, UnloadableError, erased, is_derived
+from lg_context.provenance import PLAN, Derived, UnloadableError, without_records
 from lg_context.upstream.channels import BOOKKEEPING
-from lg_context.values import is_valid, map_parts, walk
+from lg_context.values import is_valid, walk
 
 
 def of_message(thread: Thread, run: Run | None, message: Any) -> Any:
@@ -73,11 +73,6 @@ def for_stock(thread: Thread, run: Run | None, values: Iterable[tuple[str, Any]]
     if (screen := thread.options.screen) is None:
         return list(values)
 
-    def of_plan(part: Any) -> Any:
-        if is_derived(part):
-            return erased(part) if withholds(thread, run, part) else part
-        return map_parts(part, of_plan)
-
     def one(channel: str, value: Any) -> Any:
         if type(value) is list and all(map(is_message, value)):
             new = screen.chat(value)
@@ -86,7 +81,9 @@ def for_stock(thread: Thread, run: Run | None, values: Iterable[tuple[str, Any]]
                 run.screened.update(key_of(a) for a, b in pairs if a is not b and role(a) != "ai")
             # A write holds a reply without the messages before it.
             return [of_message(thread, run, m) for m in new] if len(new) == 1 else new
-        return of_plan(value) if channel == PLAN else of_value(thread, channel, "", value)
+        if channel == PLAN:
+            return without_records(value, partial(withholds, thread, run))
+        return of_value(thread, channel, "", value)
 
     return [(channel, one(channel, value)) for channel, value in values]
 

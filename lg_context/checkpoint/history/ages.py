@@ -61,8 +61,10 @@ def _older(thread: Thread, messages: list[Item], cutoff: datetime) -> list[Item]
     early, late, written = [], [], []
     latest: dict[bool, Manifest] = {}
     for at, (saved, manifest) in thread.read_all().items():
-        latest |= {} if at.ns else {fmt.written_at(saved) < cutoff: manifest}
-        if fmt.written_at(saved) < cutoff:
+        is_early = fmt.written_at(saved) < cutoff
+        if not at.ns:
+            latest[is_early] = manifest
+        if is_early:
             early += manifest.refs()
             written += [ref for *_, ref in fmt.refs_of(saved)]
         else:

@@ -244,9 +244,8 @@ def _fitting(window: Window, fixed: list[str], wanted: list[str]) -> list[str]:
         if tokens + size([name]) <= _spare(window) * (CROWDING if chosen else 1):
             chosen.append(name)
             tokens += size([name])
-    return (chosen or wanted[:1])[
-        : max(1, PROVIDERS_MOST - len(fixed))
-    ]  # The budget's error says if none fits.
+    room = max(1, PROVIDERS_MOST - len(fixed))
+    return (chosen or wanted[:1])[:room]  # The budget's error says if none fits.
 
 
 def _queries(window: Window, fresh: bool) -> list[tuple[str, int]]:

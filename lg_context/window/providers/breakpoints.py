@@ -42,7 +42,8 @@ def request(window: Window, model: Any, cache_breakpoints: bool) -> list[BaseMes
     is_relayed = mark == "cache_control" and "openai" in client_name(layers(model)[-1])
     only_said = is_relayed or "amazon.nova" in name_of(model)
     after = max(theirs, default=-1)
-    places = (_markable(prompt, range(end - 1, after, -1), only_said) for end in ends)
+    to_code: set[str] = set().union(*map(made_by_code, prompt))
+    places = (_markable(prompt, range(end - 1, after, -1), only_said, to_code) for end in ends)
     for at in [at for at in dict.fromkeys(places) if at is not None][: max(0, free)]:
         prompt[at] = _marked(prompt[at], mark)
     return prompt
@@ -97,9 +98,10 @@ def _holds(item: Any, mark: Mark) -> bool:
     return mark in (getattr(item, "extras", None) or ())
 
 
-def _markable(prompt: list[BaseMessage], places: range, only_said: bool) -> int | None:
+def _markable(
+    prompt: list[BaseMessage], places: range, only_said: bool, to_code: set[str]
+) -> int | None:
     """The first of these places that can take a mark. Replies cannot, nor results sent to code."""
-    to_code: set[str] = set().union(*map(made_by_code, prompt))
     for at in places:
         if role(prompt[at]) != "ai" and not (only_said and role(prompt[at]) == "tool"):
             last = native((_as_list(prompt[at]) or [""])[-1])
