@@ -8,16 +8,33 @@ from langchain_core.messages import AIMessage
 
 SERVICES = ["gateway", "accounts", "search", "orders", "payments"]
 FILLER = {"the", "what", "which", "who", "how", "are", "and", "you", "can", "does", "for", "was"}
+TRANSPORT = ["flight", "train", "bus"]
+# A day's plan is as long as a real model's, so that a few of them fill the chat's budget.
+DAY = " ".join(
+    f"At {hour} o'clock, walk on to the next square, look around, and rest in the shade a while."
+    for hour in range(8, 20)
+)
 
 
 def chat(prompt):
-    """Answers a question with the statement in the prompt that is most like it."""
+    """Plans days and journeys. Other questions get the prompt's most similar statement."""
     *earlier, said = "\n".join(m.text for m in prompt if m.type != "ai").splitlines() or [""]
+    if re.search(r"\bhow\b.* get to\b", said, re.IGNORECASE):
+        return journey(earlier)
+    if said.lower().startswith("plan"):
+        return f"(Scripted) {DAY}"
     if not said.endswith(("?", "？")):
         return f"(Scripted) Noted. My prompt held {len(prompt)} messages."
     statements = [line for line in earlier if not line.endswith(("?", "？"))]
     found = closest(said, statements[::-1])
     return f"(Scripted) My prompt says: {found}" if found else "(Scripted) My prompt does not say."
+
+
+def journey(lines):
+    """Suggests the fastest transport that no line of the prompt forbids."""
+    rules = " ".join(re.findall(r"never suggest [^.\n]*", "\n".join(lines).lower()))
+    allowed = [way for way in TRANSPORT if way not in rules]
+    return f"(Scripted) Take a {allowed[0]}." if allowed else "(Scripted) Walk."
 
 
 def investigate(prompt):

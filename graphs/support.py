@@ -36,7 +36,6 @@ def build(options: Options):
         summarizer=REAL_MODEL,
         cache=CACHE,
         context_schema=Options,
-        select_tools=False,
     )
 
 

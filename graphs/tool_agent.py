@@ -1,5 +1,6 @@
-"""An agent that reads long logs within a small budget. Ask "Which service is failing?"."""
+"""An agent that reads long logs within its budget. Ask "Which service is failing?"."""
 
+import json
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -12,18 +13,26 @@ MODEL = model_or(scripts.investigate)
 
 
 def read_log(service: Literal["gateway", "accounts", "search", "orders", "payments"]) -> str:
-    """Read the last hour of a service's log."""
-    lines = [f"09:{minute:02} INFO {service} is healthy, queue empty" for minute in range(60)]
+    """Read a service's latest log."""
+    # The logs differ in form and size, since those decide what is done to a result.
+    if service == "gateway":
+        rows = [{"time": f"09:{minute:02}", "level": "INFO", "status": 200} for minute in range(40)]
+        return json.dumps(rows, indent=2)
+    minutes = range(1000 if service == "payments" else 150)
+    lines = [
+        f"{n // 60:02}:{n % 60:02} INFO {service} served {n * 37 % 900} requests" for n in minutes
+    ]
     if service == "payments":
-        lines[-1] = "09:59 ERROR payments cannot reach db-7.internal:5432"
+        lines[300] = "05:00 ERROR payments cannot reach db-7.internal:5432"
     return "\n".join(lines)
 
 
 class Options(BaseModel, frozen=True):
     system_prompt: str = "You are on call. Read the services' logs to answer questions."
-    max_input_tokens: int = Field(4000, ge=1500, description="The most that a prompt may hold.")
-    clear_at: float = Field(0.6, gt=0, le=1, description="Clear at this share of the budget.")
-    keep_results: int = Field(1, ge=0, description="How many of the latest results stay whole.")
+    max_input_tokens: int = Field(16_000, ge=1500, description="The most that a prompt may hold.")
+    prefer: Literal["cost", "fidelity"] = Field(
+        "cost", description="Fidelity keeps more word for word, at a higher bill."
+    )
 
 
 def build(options: Options):
@@ -34,8 +43,7 @@ def build(options: Options):
         options.max_input_tokens,
         summarizer=REAL_MODEL,
         context_schema=Options,
-        clear={"trigger": ("fraction", options.clear_at), "keep": options.keep_results},
-        select_tools=False,  # It pays when there are dozens of tools.
+        budget={"prefer": options.prefer},
     )
 
 

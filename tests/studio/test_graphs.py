@@ -3,20 +3,22 @@
 import json
 
 import pytest
+from langchain_core.messages import HumanMessage
 
+from graphs import scripts
+
+AGENT = ["select_tools", "clear", "summarize", "recall", "trim", "model", "tools"]
 NODES = {
     "chat": ["summarize", "recall", "trim", "model"],
     "forgetting": ["forget", "summarize", "model"],
-    "tool_agent": ["clear", "summarize", "recall", "trim", "model", "tools"],
-    "support": [
-        *("cache_lookup", "clear", "summarize", "recall", "trim", "model", "tools", "cache_store")
-    ],
+    "tool_agent": AGENT,
+    "support": ["cache_lookup", *AGENT, "cache_store"],
 }
 
 
 def long_chat(opening):
-    talk = "We went over the plan for the trip once more, and agreed to pack lightly. " * 4
-    turns = [[("user", f"Day {day}. {talk}"), ("assistant", talk)] for day in range(8)]
+    talk = "We went over the plan for the trip once more, and agreed to pack lightly. " * 16
+    turns = [[("user", f"Plan day {day}."), ("assistant", talk)] for day in range(8)]
     return [("user", opening), ("assistant", "Good."), *(each for turn in turns for each in turn)]
 
 
@@ -35,27 +37,37 @@ def test_studio_can_draw_each_graph_and_a_form_for_its_options(server, graph):
     assert all("default" in option for option in options.values())
 
 
-def test_a_long_chat_is_summarized_unseen_and_still_knows_its_opening(server):
+def test_a_long_chat_is_summarized_unseen_and_still_follows_the_users_rule(server):
     thread = server.thread("chat")
-    said = [*long_chat("My dog is called Biscuit."), ("user", "What is my dog called?")]
+    said = [*long_chat("Never suggest flights."), ("user", "How do I get to Porto?")]
 
     chunks = server.stream(thread, "chat", said, "messages-tuple")
 
     state = server.client.threads.get_state(thread)["values"]
     assert state["lg_context"]["summary"]["text"]
+    assert "flights" not in state["lg_context"]["summary"]["text"]
+    assert state["messages"][-1]["response_metadata"]["lg_context"]["parts"]["words"]
     assert len(state["messages"]) == len(said) + 1
-    assert "Biscuit" in server.reply(thread)
+    assert server.reply(thread) == "(Scripted) Take a train."
     assert len(chunks) > 3
     assert "".join(chunk["content"] for chunk, _ in chunks) == server.reply(thread)
 
 
+def test_the_script_suggests_a_flight_unless_its_prompt_holds_the_rule():
+    rule, question = HumanMessage("Never suggest flights."), HumanMessage("How do I get to Porto?")
+    assert "flight" in scripts.chat([question])
+    assert "flight" not in scripts.chat([rule, question])
+
+
 def test_options_come_from_the_assistant_or_the_run(server):
     said = [*long_chat("Hello."), ("user", "Go on.")]
-    roomy = {"summarize_at": 100, "max_input_tokens": 20_000}
+    roomy = {"max_input_tokens": 20_000}
     assistant = server.client.assistants.create("chat", context=roomy)["assistant_id"]
 
     assert server.say(server.thread("chat"), assistant, said) == ["model:called"]
-    events = server.say(server.thread("chat"), assistant, said, context={"summarize_at": 10})
+    events = server.say(
+        server.thread("chat"), assistant, said, context=roomy | {"summarize_at": 10}
+    )
     assert "summarize:summarized" in events
 
 
@@ -64,15 +76,16 @@ def test_a_bad_option_is_named(server):
         server.thread("chat", "Hello.", context={"max_input_tokens": 5})
 
 
-def test_the_tool_agent_clears_logs_from_its_prompt_and_not_from_the_thread(server):
+def test_the_tool_agent_shrinks_logs_in_its_prompt_and_not_in_the_thread(server):
     thread = server.thread("tool_agent")
 
     events = server.say(thread, "tool_agent", "Which service is failing?")
 
-    assert "clear:cleared" in events
+    assert {"clear:packed", "clear:shortened", "clear:folded"} <= set(events)
+    assert "clear:cleared" not in events
     assert "db-7.internal:5432" in server.reply(thread)
     logs = [message["content"] for message in server.messages(thread) if message["type"] == "tool"]
-    assert [len(log.splitlines()) for log in logs] == [60] * 5
+    assert [len(log.splitlines()) for log in logs] == [202, 150, 150, 150, 1000]
 
 
 def test_a_fork_leaves_the_other_branch_whole(server):
