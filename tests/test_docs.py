@@ -13,18 +13,26 @@ import pytest
 from tests.support import scripted
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+REFERENCE = ROOT / "docs/api.md"
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def blocks(page):
+    if page == REFERENCE:  # Its blocks are signatures.
+        return []
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=name)
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
-    module.model, module.small_model = scripted(), scripted("Notes.")
+    if page.parent.name != "recipes":  # A recipe must run as it is pasted.
+        module.model, module.small_model = scripted(), scripted("Notes.")
     for code in blocks(page):
         if "POSTGRES_URL" in code:
             module.POSTGRES_URL = request.getfixturevalue("postgres_url")
@@ -41,7 +49,7 @@ def fake_embeddings(*args, **kwargs):
     return DeterministicFakeEmbedding(size=32)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
