@@ -1,4 +1,7 @@
-"""What a run's prompts cost and keep, measured without the product's own counter or ledger."""
+"""The measures of `lg-context replay`, applied to the prompts that real agents sent.
+
+Tokens are counted here by plain o200k, so that no peer is held to our own allowances.
+"""
 
 import json
 import re
@@ -7,17 +10,11 @@ from functools import lru_cache
 
 import tiktoken
 
-from lg_context.values import strings
+from lg_context.messages.calls import calls
+from lg_context.replay.measures import IDENTIFIER, Head, Meter, Sources, is_blind, readable
+from lg_context.window.prices import Prices
 from tests.support import assert_valid
 
-IDENTIFIER = re.compile(
-    r"(?:[\w.-]+/)+[\w.-]*\w"  # Paths
-    r"|[A-Za-z_]\w+(?:\.[A-Za-z_]\w+)+"  # Dotted names
-    r"|\b\w*[A-Za-z\d]_\w+"  # snake_case
-    r"|\b[A-Za-z]*[a-z][A-Z]\w+"  # camelCase
-    r"|\b(?=[A-Z]*\d)(?=\d*[A-Z])[A-Z\d]{5,}\b",  # Codes
-    re.A,
-)
 SCHEMA = re.compile(r'"name": ?"([\w-]+)", ?"description"')
 WORD = re.compile(r"\w+")
 
@@ -27,33 +24,10 @@ def tokens(text):
     return len(tiktoken.get_encoding("o200k_base").encode_ordinary(text))
 
 
-def _arguments(message):
-    return [call["args"] for call in getattr(message, "tool_calls", ())]
-
-
 def wire(message):
     """The message as a provider reads it."""
-    calls = getattr(message, "tool_calls", ())
-    made = "".join(c["name"] + json.dumps(c["args"], ensure_ascii=False) for c in calls)
+    made = "".join(c["name"] + json.dumps(c["args"], ensure_ascii=False) for c in calls(message))
     return f"{message.type}\n{message.text}{made}"
-
-
-def _readable(message):
-    return "\n".join([message.text, *strings(_arguments(message), keys=False)])
-
-
-@lru_cache(maxsize=20_000)
-def squashed(text):
-    """The text without spacing, quotes and escapes, so that a copy matches in any format."""
-    return re.sub(r"\\+[nrt]|[\s\"'\\]+", "", text)
-
-
-def copied(reply, sources):
-    """The lines and identifiers of a reply's arguments that these squashed texts hold."""
-    texts = strings(_arguments(reply), keys=False)
-    pieces = {piece for text in texts for piece in (*text.splitlines(), *IDENTIFIER.findall(text))}
-    long = {piece for piece in map(squashed, pieces) if len(piece) >= 8}
-    return {piece for piece in long if any(piece in source for source in sources)}
 
 
 def in_view(prompt, offered):
@@ -63,18 +37,11 @@ def in_view(prompt, offered):
 
 
 def bill(prompts, offered):
-    """Input tokens of each call, and the whole bill at list price with caching."""
-    sizes, billed, previous = [], 0.0, []
-    for prompt, tools in zip(prompts, offered, strict=True):
-        items = ["".join(map(json.dumps, tools)), *map(wire, prompt)]
-        counts = [tokens(item) + 2 for item in items]
-        pairs = zip(items, previous, strict=False)
-        same = next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(items), len(previous)))
-        cached = sum(counts[:same]) if sum(counts[:same]) >= 1024 else 0
-        billed += 0.1 * cached + 1.25 * (sum(counts) - cached)
-        sizes.append(sum(counts))
-        previous = items
-    return sizes, billed
+    """Input tokens of each call, and the whole bill, in tokens at the price of plain input."""
+    meter = Meter(lambda message: tokens(wire(message)) + 2)
+    heads = ("".join(map(json.dumps, tools)) for tools in offered)
+    sent = [meter.send(Head(h, tokens(h) + 2), p) for h, p in zip(heads, prompts, strict=True)]
+    return [each.input for each in sent], 1e6 * sum(map(Prices().of, sent))
 
 
 def read_by(summarizer):
@@ -83,15 +50,13 @@ def read_by(summarizer):
 
 def blindness(stage, budget):
     """Steps that copy something, those whose prompt lacks it, and results first shown whole."""
-    figures, sources, done = Counter(), [], 0
+    figures, sources, done = Counter(), Sources(), 0
     for prompt, reply, at in stage.calls:
         new, done = stage.run[done:at], at
-        sources += (squashed(m.text) for m in new if m.type in ("human", "tool"))
-        texts = list(map(_readable, prompt))
-        if pieces := copied(reply, sources):
-            shown = list(map(squashed, texts))
-            figures["copying"] += 1
-            figures["blind"] += any(all(piece not in text for text in shown) for piece in pieces)
+        sources.add(new)
+        if pieces := sources.copied_by(reply):
+            figures.update(copying=1, blind=int(is_blind(prompt, pieces)))
+        texts = list(map(readable, prompt))
         for result in (m.text for m in new if m.type == "tool"):
             if result and tokens(result) <= min(8000, budget / 4):
                 figures["fitting"] += 1
@@ -113,14 +78,14 @@ def measure(stage, summarizer, budget):
     figures.update(blindness(stage, budget))
     figures["over"] = sum(size > budget for size in sizes)
     figures["summaries"] = len(summarizer.prompts)
-    texts = list(map(_readable, stage.run))
+    texts = list(map(readable, stage.run))
     for prompt, reply, at in stage.calls:
-        shown = "\n".join(map(_readable, prompt))
+        shown = "\n".join(map(readable, prompt))
         earlier = "\n".join([stage.system or "", *texts[:at]])
         used = {
             found
-            for arguments in _arguments(reply)
-            for value in arguments.values()
+            for call in calls(reply)
+            for value in call["args"].values()
             for found in IDENTIFIER.findall(str(value))
             if found in earlier
         }

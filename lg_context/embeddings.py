@@ -9,6 +9,11 @@ from lg_context.extras import require
 
 DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
+# These attributes of an `Embeddings` object tell which vectors it returns.
+_NAMES = ("model", "model_name", "model_id", "repo_id", "model_path", "deployment")
+_OPTIONS = ("dimensions", "output_dimensionality", "task_type", "encode_kwargs", "model_kwargs")
+_SERVERS = ("base_url", "openai_api_base", "azure_endpoint", "endpoint_url")
+
 
 class LocalEmbeddings(Embeddings):
     """A sentence-transformers model, by its name on Hugging Face or its folder.
@@ -39,3 +44,14 @@ class LocalEmbeddings(Embeddings):
             encode = getattr(self._encoder, method)
             vectors = encode(texts, normalize_embeddings=True, show_progress_bar=False)
         return vectors.tolist()  # type: ignore[no-any-return]
+
+
+def identity(embeddings: Embeddings) -> list[Any]:
+    """The model's name and options, looked up through wrappers. Empty if it has no name."""
+    fields = getattr(embeddings, "__dict__", {})
+    names = [fields[name] for name in _NAMES if isinstance(fields.get(name), str)]
+    for inner in fields.values():
+        if isinstance(inner, Embeddings):
+            names += identity(inner)
+    options = [fields.get(name) for name in _OPTIONS + _SERVERS]
+    return [type(embeddings).__name__, names, options] if names else []

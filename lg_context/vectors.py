@@ -19,9 +19,14 @@ def unit(vectors: Any) -> Vectors:
 
 
 def pack(vectors: Vectors) -> bytes:
-    """As 16-bit floats, which is how the response cache stores them."""
+    """As 16-bit floats, which is how they are stored."""
     return vectors.astype("<f2").tobytes()
 
 
 def unpack(packed: Sequence[bytes]) -> Vectors:
     return np.frombuffer(b"".join(packed), "<f2").reshape(len(packed), -1).astype(np.float32)
+
+
+def halved(vector: bytes) -> bytes:
+    """The bytes of a vector of 32-bit floats, packed."""
+    return pack(np.frombuffer(vector, np.float32))

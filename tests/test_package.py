@@ -14,6 +14,7 @@ import lg_context
 
 ROOT = Path(lg_context.__file__).parent
 SHARED = {
+    "embeddings",
     "extras",
     "flow",
     "models",
@@ -35,7 +36,8 @@ MAY_IMPORT = {
     "agent": {"nodes", "cache", "pipeline", "window"},
     "compacting": {"nodes", "pipeline", "window"},
     "middleware": {"cache", "nodes", "pipeline", "window"},
-    "cli": {"checkpoint", "nodes", "pipeline", "scripted", "window"},
+    "replay": {"nodes", "pipeline", "scripted", "window"},
+    "cli": {"agent", "checkpoint", "replay", "scripted", "window"},
 }
 
 

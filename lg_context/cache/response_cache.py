@@ -110,6 +110,7 @@ class ResponseCache:
         provenance.open_holders[self.address] = self
 
     def stats(self) -> CacheStats:
+        """Entries, hits and misses over the life of the database, from all processes."""
         return CacheStats(**self._store.counters())
 
     def entries(self, limit: int = 100) -> list[CacheEntry]:
@@ -184,10 +185,11 @@ class ResponseCache:
     def is_asked_again(self, thread_id: str, message_id: str) -> bool:
         return self._store.is_asked_again(thread_id, message_id)
 
-    def lookup(self, key: Key, question: BaseMessage) -> Flow[Hit | Miss]:
+    def lookup(self, key: Key, question: BaseMessage, saved: Origin | None) -> Flow[Hit | Miss]:
+        """A `saved` thread is served no reply that it has removed, though erasing it may lag."""
         provenance.open_holders[self.address] = self  # It may have been closed meanwhile.
         miss = Miss(key, time.time())
-        hit: Hit | None = yield blocking(self._exact, key)
+        hit: Hit | None = yield blocking(self._exact, key, saved)
         if hit is not None or self._semantic is None:
             return hit or miss
         try:
@@ -196,14 +198,17 @@ class ResponseCache:
                 miss = miss._replace(place=place)
                 hit, trial = yield blocking(self._semantic.match, place, text)
                 miss = miss._replace(trial=trial)
+                if hit and saved and (yield blocking(self._store.drop_if_undone, hit.entry, saved)):
+                    hit = None
         except Exception as error:  # The reply can still be stored.
             miss = miss._replace(error=type(error).__name__)
         yield blocking(self._store.count, hit)
         return hit or miss
 
-    def _exact(self, key: Key) -> Hit | None:
+    def _exact(self, key: Key, saved: Origin | None) -> Hit | None:
         entry = self._store.find(key)
-        hit = Hit("exact", entry) if entry else None
+        is_good = entry and not (saved and self._store.drop_if_undone(entry, saved))
+        hit = Hit("exact", entry) if entry and is_good else None
         if hit or self._semantic is None:
             self._store.count(hit)
         return hit

@@ -57,7 +57,8 @@ class Engine:
     def prepare(self) -> None:
         if not self.database.is_ready:
             self.database.setup(asked=False)
-        self.followup.catch_up()
+        if not self.database.is_read_only:
+            self.followup.catch_up()
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Transaction]:

@@ -1,77 +1,120 @@
-"""Showing each call's tokens and cost, with and without management."""
+"""Printing what a replay found, as tables or as data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
-from lg_context.extras import require
-from lg_context.window.prices import Prices
-from lg_context.window.usage import Usage
+from lg_context.cli.database import plain
+from lg_context.replay.play import Call
+from lg_context.replay.sweep import Trial, as_python
+from lg_context.replay.tariff import USUAL, Tariff
 
-BASE = Prices()
-ROWS = 40  # The most rows in the printed table.
-
-
-@dataclass(frozen=True)
-class Call:
-    unmanaged_tokens: int
-    tokens: int
-    unmanaged_cost: float
-    cost: float
-    """Both costs are in tokens at the base price. A cached token counts 0.1, and a new one 1.25."""
-    freed_by: list[str]
-
-    @classmethod
-    def between(cls, before: Usage, after: Usage) -> "Call":
-        return cls(
-            after.unmanaged_tokens - before.unmanaged_tokens,
-            after.input_tokens - before.input_tokens,
-            round(1e6 * (after.unmanaged_cost(BASE) - before.unmanaged_cost(BASE)), 1),
-            round(1e6 * (after.cost(BASE) - before.cost(BASE)), 1),
-            [node for node, freed in after.freed.items() if freed != before.freed.get(node)],
-        )
+ROWS = 20  # The table of calls has at most so many rows.
 
 
-def totals(calls: Sequence[Call]) -> dict[str, int]:
-    names = ("unmanaged_tokens", "tokens", "unmanaged_cost", "cost")
-    return {name: round(sum(getattr(call, name) for call in calls)) for name in names}
+def as_data(trials: Sequence[Trial], best: Trial | None, tariff: Tariff) -> dict[str, Any]:
+    def of_call(call: Call) -> dict[str, Any]:
+        return {
+            "where": call.where,
+            "unmanaged_tokens": call.unmanaged.input,
+            "tokens": call.managed.input,
+            "unmanaged_cost": tariff.unmanaged(call),
+            "cost": tariff.managed(call),
+            "blind": call.is_blind,
+            "freed_by": call.freed_by,
+        }
+
+    def of_trial(trial: Trial) -> dict[str, Any]:
+        outcome = trial.outcome
+        return {
+            "options": as_python(trial.settings),
+            "unmanaged_tokens": sum(call.unmanaged.input for call in outcome.calls),
+            "tokens": sum(call.managed.input for call in outcome.calls),
+            "unmanaged_cost": unmanaged_bill(trial, tariff),
+            "cost": trial.dollars,
+            "copying_steps": outcome.copying,
+            "blind_steps": outcome.blind,
+            "words_kept": outcome.kept_share,
+            "refused": len(outcome.refused),
+        }
+
+    data = {"calls": list(map(of_call, trials[0].outcome.calls)), **of_trial(trials[0])}
+    swept = {"sweep": list(map(of_trial, trials)), "best": of_trial(best)} if best else {}
+    return data | {"prices": _prices(tariff)} | swept
 
 
-def show(console: Console, calls: Sequence[Call], limit: int) -> None:
-    """Print a table of the calls, sampled evenly if there are many, and the totals of all."""
-    table = Table(box=None, pad_edge=False)
-    for heading in ("Call", "Unmanaged", "Managed"):
-        table.add_column(heading, justify="right")
-    table.add_column("Compacted by")
-    every = -(-len(calls) // ROWS)
+def unmanaged_bill(trial: Trial, tariff: Tariff) -> float:
+    return sum(map(tariff.unmanaged, trial.outcome.calls))
+
+
+def show(console: Console, trial: Trial, tariff: Tariff) -> None:
+    """Print the calls, sampled evenly if there are many, and then the totals of all."""
+    outcome, calls, limit = trial.outcome, trial.outcome.calls, trial.settings.max_input_tokens
+    rows, every = [], -(-len(calls) // ROWS)
     for start in range(0, len(calls), every):
         group = calls[start : start + every]
         nodes = dict.fromkeys(node for call in group for node in call.freed_by)
-        sizes = (f"{group[-1].unmanaged_tokens:,}", f"{group[-1].tokens:,}")
-        table.add_row(str(start + len(group)), *sizes, ", ".join(nodes))
-    console.print(table)
-    all_, largest = totals(calls), max(call.tokens for call in calls)
-    console.print(f"\nLargest prompt: {largest:,} tokens, of a budget of {limit:,}.")
-    for label, name in (("Input tokens", "tokens"), ("Billed with prompt caching", "cost")):
-        ours, theirs = all_[name], all_[f"unmanaged_{name}"]
-        console.print(f"{label}: {ours:,} managed, {theirs:,} unmanaged ({ours / theirs:.0%}).")
+        sizes = f"{group[-1].unmanaged.input:,}", f"{group[-1].managed.input:,}"
+        rows.append((f"{start + len(group):,}", *sizes, ", ".join(nodes)))
+    console.print(_table(("Call", "Unmanaged", "Managed", "Compacted by"), rows, left=3), "")
+    sizes_of = [c.unmanaged.input for c in calls], [c.managed.input for c in calls]
+    whole = unmanaged_bill(trial, tariff)
+    totals = [
+        ("Billed, with prompt caching", _dollars(whole), _of(trial.dollars, whole)),
+        ("Input tokens", *(f"{sum(each):,}" for each in sizes_of)),
+        ("Largest prompt", *(f"{max(each):,}" for each in sizes_of)),
+        (f"Calls over {limit:,} tokens", *(f"{sum(n > limit for n in s):,}" for s in sizes_of)),
+        (f"Blind steps, of {outcome.copying:,} that copy", "0", f"{outcome.blind:,}"),
+        ("The user's words kept", "100%", _share(outcome.kept_share)),
+    ]
+    console.print(_table((f"{len(calls):,} calls", "Unmanaged", "Managed"), totals, left=0))
+    console.print(Text(f"\nPrices: {_prices(tariff)}."), soft_wrap=True)
 
 
-def plot(calls: Sequence[Call], limit: int, path: Path) -> None:
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(10, 3.8), layout="constrained")
-    sizes, costs = figure.subplots(1, 2)
-    numbers = range(1, len(calls) + 1)
-    for label, prefix, colour in (("Unmanaged", "unmanaged_", "C1"), ("Managed", "", "C0")):
-        tokens, cost = ([getattr(c, prefix + name) for c in calls] for name in ("tokens", "cost"))
-        sizes.plot(numbers, tokens, label=label, color=colour)
-        costs.plot(numbers, list(accumulate(cost)), label=label, color=colour)
-    sizes.axhline(limit, label="Budget", color="grey", linestyle=":")
-    for panel, title in ((sizes, "Tokens in each prompt"), (costs, "Billed so far, with caching")):
-        panel.set(title=title, xlabel="Model call", ylabel="Tokens", ylim=(0, None))
-        panel.yaxis.set_major_formatter("{x:,.0f}")
-        panel.legend()
-    figure.savefig(path, dpi=110)
+def show_sweep(console: Console, trials: Sequence[Trial], best: Trial, tariff: Tariff) -> None:
+    whole, given = unmanaged_bill(trials[0], tariff), trials[0].outcome
+    rows = [("", _dollars(whole), "0", "100%", "No management")]
+    for number, trial in enumerate(trials, 1):
+        outcome, label = trial.outcome, as_python(trial.settings).partition("=")[2]
+        label += f" ({len(outcome.refused):,} calls do not fit)" if outcome.refused else ""
+        figures = _of(trial.dollars, whole), f"{outcome.blind:,}", _share(outcome.kept_share)
+        rows.append((f"{'* ' if trial is best else ''}{number}", *figures, plain(label)))
+    headings = "", "Billed", f"Blind of {given.copying:,}", "Words", "Budget and options"
+    console.print(_table(headings, rows, left=4))
+    summarizer = "summarizer=summarizer, " * best.settings.has_summarizer
+    line = f"build_agent(model, tools, {summarizer}{as_python(best.settings)})"
+    ending = f"\nPrices: {_prices(tariff)}.\nThe best is marked *:\n\n    {plain(line)}"
+    console.print(Text(ending), soft_wrap=True)
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, left: int) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for at, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if at == left else "right", no_wrap=at != left)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _prices(tariff: Tariff) -> str:
+    if tariff.model:
+        return f"those listed for {plain(tariff.model)}"
+    if tariff.prices is not USUAL:
+        return "yours"
+    return "no model's, but $1 for a million input tokens and $5 for output"
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
+
+
+def _of(amount: float, whole: float) -> str:
+    return f"{_dollars(amount)} ({amount / whole:.0%})" if whole else _dollars(amount)
+
+
+def _share(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{int(100 * share)}%"

@@ -61,7 +61,9 @@ def open_checkpointer(
             if not saver.conn.execute(probe).fetchall():
                 raise click.ClickException("This database holds no LangGraph checkpoints.")
             saver.serde = serializer()
-            yield PurgingCheckpointer(saver, **options)
+            checkpointer = PurgingCheckpointer(saver, **options)
+            checkpointer.engine.database.is_read_only = not write
+            yield checkpointer
     except NotImplementedError as error:
         raise click.ClickException(
             f"{plain(error)}. Name the application's serializer in LG_CONTEXT_SERDE, as "

@@ -14,23 +14,23 @@ from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph
 from rich.console import Console
 
+from lg_context.agent import build_agent
 from lg_context.checkpoint import PurgingCheckpointer
 from lg_context.cli import accounts
-from lg_context.nodes.model import CallModel
-from lg_context.nodes.summarize import Summarize
-from lg_context.nodes.trim import Trim
+from lg_context.replay.play import Outcome, Replay, Settings
+from lg_context.replay.recording import Recording
+from lg_context.replay.sweep import Trial
+from lg_context.replay.tariff import Tariff
 from lg_context.scripted import ScriptedModel
-from lg_context.window.budget import Budget
-from lg_context.window.plan import ContextState
 from lg_context.window.usage import Usage
 
 SECRET = "sk-demo-7Qx41vKp9"
 THREAD: RunnableConfig = {"configurable": {"thread_id": "demo"}}
-BUDGET = 4000
-CITIES = ("Lisbon", "Porto", "Madrid", "Seville", "Valencia", "Lyon", "Turin", "Zurich")
+BUDGET = 8000
+RULE, LAST_QUESTION = "Never suggest flights.", "How do I get from Lyon to Zurich?"
+CITIES = ("Lisbon", "Porto", "Madrid", "Seville", "Lyon", "Zurich")
 TOPICS = ("trains", "hotels", "food", "museums", "day trips")
 ADVICE = (
     "On {topic} in {city}: book a few weeks ahead if you travel in summer, and compare the local "
@@ -41,32 +41,27 @@ ADVICE = (
 
 
 def _questions() -> Iterator[HumanMessage]:
-    for number, (city, topic) in enumerate(product(CITIES, TOPICS)):
-        if number == 2:
-            yield HumanMessage(f"My booking API key is {SECRET}.", id="secret")
-        else:
-            yield HumanMessage(f"What should I know about {topic} in {city}?")
+    yield HumanMessage(RULE)
+    yield HumanMessage(f"My booking API key is {SECRET}.", id="secret")
+    for city, topic in product(CITIES, TOPICS):
+        yield HumanMessage(f"What should I know about {topic} in {city}?")
+    yield HumanMessage(LAST_QUESTION)
 
 
 def _answer(prompt: list[BaseMessage]) -> str:
+    if prompt[-1].text == LAST_QUESTION:
+        has_rule = any(RULE in message.text for message in prompt)
+        return "Take the night train." if has_rule else "Take the morning flight."
     topic, found, city = prompt[-1].text.partition("about ")[2].rstrip("?").partition(" in ")
-    return ADVICE.format(topic=topic, city=city) * 4 if found else "Got it."
+    return ADVICE.format(topic=topic, city=city) * 12 if found else "Got it."
 
 
-def _chat(checkpointer: BaseCheckpointSaver[Any]) -> tuple[Any, list[accounts.Call]]:
-    budget = Budget(BUDGET)
-    builder = StateGraph(ContextState)
-    model = CallModel(ScriptedModel(script=_answer), budget)
-    builder.add_sequence(
-        [("summarize", Summarize(None, budget)), ("trim", Trim(budget)), ("model", model)]
-    )
-    builder.add_edge(START, "summarize")
-    graph, calls, before = builder.compile(checkpointer=checkpointer), [], Usage()
+def _chat(checkpointer: BaseCheckpointSaver[Any]) -> tuple[Any, list[BaseMessage]]:
+    model = ScriptedModel(script=_answer)
+    graph = build_agent(model, max_input_tokens=BUDGET, checkpointer=checkpointer)
     for question in _questions():
-        after = Usage.of(graph.invoke({"messages": [question]}, THREAD))  # type: ignore[call-overload]
-        calls.append(accounts.Call.between(before, after))
-        before = after
-    return graph, calls
+        messages = graph.invoke({"messages": [question]}, THREAD)["messages"]
+    return graph, messages
 
 
 def _remove_secret(graph: Any, path: Path) -> str:
@@ -95,9 +90,14 @@ def demo() -> None:
             path = Path(folder, f"{name}.sqlite")
             with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
                 saver = SqliteSaver(connection)
-                graph, calls = _chat(PurgingCheckpointer(saver) if purging else saver)
+                graph, messages = _chat(PurgingCheckpointer(saver) if purging else saver)
                 results[name] = _remove_secret(graph, path)
-    accounts.show(console, calls, BUDGET)
-    console.print("\nTurn 3 held an API key. After a RemoveMessage for it:")
+    settings, outcome, tariff = Settings(BUDGET), Outcome(), Tariff()
+    list(Replay([Recording(messages)]).play(settings, outcome))
+    accounts.show(console, Trial(settings, outcome, tariff.bill(outcome.calls)), tariff)
+    summaries = Usage.of({"messages": messages}).summaries
+    console.print(f"\nTurn 1 set a rule: {RULE}\nAfter {summaries} summaries: {LAST_QUESTION}")
+    console.print(f"  {messages[-1].text} (The script obeys only a rule that is in its prompt.)")
+    console.print("\nTurn 2 held an API key. After a RemoveMessage for it:")
     for name, result in results.items():
         console.print(f"  {name + ':':21}{result}")

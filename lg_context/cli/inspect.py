@@ -8,16 +8,13 @@ from typing import Any, TypedDict
 
 import click
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.graph import add_messages
 
-from lg_context.checkpoint import PurgingCheckpointer
 from lg_context.cli import database, options
+from lg_context.cli.stored import state_at
 from lg_context.messages.content import plain
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler
 from lg_context.provenance import PLAN
-from lg_context.upstream.channels import is_state
 from lg_context.window import persist
 from lg_context.window.budget import Budget
 from lg_context.window.plan import read_plan
@@ -71,26 +68,6 @@ def _status(prompt: Prompt, step: Step, shown: BaseMessage) -> str:
     return "cleared" if stored and len(plain(shown)) < len(plain(stored)) else "kept"
 
 
-def _values(checkpointer: PurgingCheckpointer, config: RunnableConfig, key: str) -> dict[str, Any]:
-    if (saved := checkpointer.get_tuple(config)) is None:
-        raise click.ClickException("The thread has no such checkpoint or namespace.")
-    values = saved.checkpoint["channel_values"]
-    if key not in saved.checkpoint["channel_versions"]:
-        channels = ", ".join(filter(is_state, values))
-        raise click.ClickException(
-            database.plain(f"There is no channel {key!r}. Give --messages-key one of: {channels}.")
-        )
-    messages: Any = values.get(key)
-    # A DeltaChannel has no value in most checkpoints, and is rebuilt from its writes.
-    if messages is None:
-        past = checkpointer.get_delta_channel_history(config=saved.config, channels=[key])[key]
-        seed: Any = past.get("seed", [])
-        messages = getattr(seed, "value", seed)
-        for _, _, update in past["writes"]:
-            messages = add_messages(messages, update)
-    return {**values, key: add_messages([], getattr(messages, "value", messages))}
-
-
 @click.command()
 @options.target_argument
 @click.argument("thread_id")
@@ -105,7 +82,7 @@ def inspect(thread_id: str, messages_key: str, full: bool, as_json: bool, **wher
     at |= {"checkpoint_id": where["checkpoint"]} if where["checkpoint"] else {}
     with database.open_checkpointer(where["database"]) as checkpointer:
         database.chosen(checkpointer, [thread_id])
-        values = _values(checkpointer, {"configurable": at}, messages_key)
+        values = state_at(checkpointer, {"configurable": at}, messages_key)
         messages = values[messages_key]
         plan = read_plan(values) if values.get(PLAN) else persist.plan_of(messages)
         rows = list(rows_of(Prompt(messages, plan), Budget(1_000_000).counter))

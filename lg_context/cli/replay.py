@@ -1,99 +1,214 @@
-"""`lg-context replay`: what management would do to a recorded conversation."""
+"""`lg-context replay`: what management would do to recorded conversations."""
 
+import ast
 import json
-from collections.abc import Iterator
-from dataclasses import asdict
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import click
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import SystemMessage
 from rich.console import Console
-from rich.progress import track
 
-from lg_context.cli import accounts
-from lg_context.cli.transcript import TranscriptError, read_conversations
-from lg_context.flow import Request, blocking, run
-from lg_context.messages.fields import role
-from lg_context.nodes.editor import window_of
-from lg_context.nodes.model import call_once
-from lg_context.pipeline import Pipeline
-from lg_context.provenance import PLAN
-from lg_context.window.budget import Budget, BudgetError
-from lg_context.window.plan import Plan
-from lg_context.window.usage import Usage
-from lg_context.window.window import Window
+from lg_context.cli import accounts, options, plots, stored
+from lg_context.cli.database import open_checkpointer, plain, progress, progress_bar
+from lg_context.replay import files, sweep
+from lg_context.replay.forms import recording_of, schemas_of
+from lg_context.replay.play import Outcome, Replay, Settings, SettingsError
+from lg_context.replay.recording import Notes, Recording, TranscriptError
+from lg_context.replay.tariff import Tariff, is_listed
+from lg_context.window.prices import OUTPUT, Prices
 
-LONG = 200  # From this many calls on, there is a progress bar.
-SEARCHED = 1000  # Recall searches at most this many messages, or a replay would be quadratic.
+SQLITE = b"SQLite format 3\0"
+TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
 
 
-def calls_of(conversation: list[BaseMessage], budget: Budget) -> Iterator[accounts.Call]:
-    """Replay the conversation through `build_agent`'s nodes, yielding a `Call` for each reply."""
-    pipeline = Pipeline(budget, None, None, {"recall": {"max_messages": SEARCHED}})
-    plan, before = Plan(), Usage()
-    for at, reply in enumerate(conversation):
-        if at and role(reply) == "ai":
-            window = window_of(conversation[:at], plan, budget)
-            try:
-                window = run(pipeline.edit(window, {}))
-                plan = run(call_once(window, partial(_recorded, reply)))[-1].plan
-            except BudgetError as error:
-                where = conversation[max(0, window.request)].id
-                raise click.ClickException(
-                    f"{where}: {str(error).replace('max_input_tokens', '--max-input-tokens')}"
-                ) from None
-            after = Usage.of({PLAN: plan})
-            yield accounts.Call.between(before, after)
-            before = after
-
-
-def _recorded(reply: BaseMessage, window: Window) -> Request:
-    # What the provider reported was for the unmanaged prompt.
-    return blocking(lambda: AIMessage(reply.content, id=reply.id))
+def parse_keywords(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
+    """Keyword arguments in Python's syntax. Only literals are read, so nothing is ever run."""
+    try:
+        call: Any = ast.parse(f"f({', '.join(given)})", mode="eval").body
+        if call.args or not all(keyword.arg for keyword in call.keywords):
+            raise ValueError
+        return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError):
+        raise click.BadParameter(
+            f"give keyword arguments with plain values, as in '{parameter.metavar}'."
+        ) from None
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"))
-@click.option("--max-input-tokens", type=click.IntRange(min=1), default=8000, show_default=True)
+@click.argument("sources", nargs=-1, required=True)
+@click.option("--max-input-tokens", type=click.IntRange(min=1), default=32_000, show_default=True)
+@click.option(
+    "--options",
+    "given",
+    multiple=True,
+    callback=parse_keywords,
+    metavar='recall=False, clear={"keep": 5}',
+    help="The nodes' options, as you would give them to build_agent.",
+)
+@click.option("--system-prompt", type=TEXT_FILE, help="A text file, if the source has no prompt.")
+@click.option("--tools", type=TEXT_FILE, help="A JSON list of the tools' schemas.")
+@click.option("--model", default="", help="Whose prices hold. By default, the recorded model's.")
+@click.option("--summarizer", default="", help="Bill this model for summaries, in place of a log.")
+@click.option(
+    "--prices",
+    multiple=True,
+    callback=parse_keywords,
+    metavar="input=3, output=15",
+    help="Your own dollars for a million tokens, as Prices takes them.",
+)
+@click.option("--thread", "thread_ids", multiple=True, help="Of a database, only this thread.")
+@options.where_option
+@click.option("--sample", type=click.IntRange(1), default=50, help="So many threads. [default: 50]")
+@click.option("--messages-key", default="messages", show_default=True)
+@click.option("--sweep", "is_sweep", is_flag=True, help="Try the main settings, and name the best.")
+@click.option(
+    "--max-blind",
+    type=click.FloatRange(0, 100),
+    default=2,
+    help="The percentage of copying steps that the best may leave blind. [default: 2]",
+)
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Draw tokens and cost by call in this PNG, SVG or PDF file.",
+    help="Draw the calls, or the sweep, in this PNG, SVG or PDF file.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print every call, as JSON.")
-def replay(file: IO[bytes], max_input_tokens: int, plot: Path | None, as_json: bool) -> None:
-    """Count a transcript's tokens with and without management.
+@options.json_option
+def replay(sources: tuple[str, ...], is_sweep: bool, as_json: bool, **chosen: Any) -> None:
+    """Show what SOURCES cost and keep, with and without management.
 
-    FILE holds OpenAI or LangChain messages, as JSON or JSON Lines. No model is called: the
-    replies are the recorded ones, and the summary is a log.
+    Each is a checkpoint database (a SQLite file or a Postgres URL), a transcript of OpenAI,
+    Anthropic or LangChain messages, or a log of Claude Code or Codex. `-` is standard input.
+    Nothing is written to them, and no model is called.
     """
-    budget = Budget(max_input_tokens)
+    settings, notes = _settings(chosen), Notes()
+    if chosen["plot"]:
+        plots.check(chosen["plot"])
     try:
-        conversations = read_conversations(file)
-    except TranscriptError as error:
-        raise click.ClickException(str(error)) from None
-    expected = sum(role(m) == "ai" for conversation in conversations for m in conversation[1:])
-    if not expected:
-        raise click.ClickException("The file holds no reply of an assistant, so no call to count.")
-    errors = Console(stderr=True)
-    calls = list(
-        track(
-            (call for conversation in conversations for call in calls_of(conversation, budget)),
-            "Replaying",
-            total=expected,
-            console=errors,
-            transient=True,
-            disable=expected < LONG or not errors.is_terminal,
-        )
-    )
-    if plot:
-        try:
-            accounts.plot(calls, budget.limit, plot)
-        except (OSError, ValueError) as error:
-            raise click.ClickException(f"The plot was not saved: {error}") from None
+        recordings = _recordings(sources, chosen, notes)
+        tariff, played = _tariff(recordings, chosen, notes), Replay(recordings)
+        trials = _trials(played, settings, tariff, is_sweep=is_sweep)
+        for where in trials[0].outcome.refused:
+            notes.add("Left out of both bills, as its request alone is over the budget", where)
+    except SettingsError as error:
+        raise click.BadParameter(plain(error), param_hint="--options") from None
+    finally:
+        for line in notes.lines():
+            click.echo(plain(line), err=True)
+    if not trials[0].outcome.calls:
+        raise click.ClickException("No call fits the budget. Raise --max-input-tokens.")
+    best = sweep.best(trials, chosen["max_blind"] / 100) if is_sweep else None
     if as_json:
-        click.echo(json.dumps({"calls": list(map(asdict, calls)), **accounts.totals(calls)}))
+        click.echo(json.dumps({**accounts.as_data(trials, best, tariff), "notes": notes}))
+    elif best:
+        accounts.show_sweep(Console(highlight=False), trials, best, tariff)
     else:
-        accounts.show(Console(highlight=False), calls, budget.limit)
+        accounts.show(Console(highlight=False), trials[0], tariff)
+    if chosen["plot"]:
+        plots.save(chosen["plot"], trials, best, tariff)
+
+
+def _settings(chosen: dict[str, Any]) -> Settings:
+    given = dict(chosen["given"])
+    size = given.pop("max_input_tokens", chosen["max_input_tokens"])
+    return Settings(size, given, has_summarizer=bool(chosen["summarizer"]))
+
+
+def _recordings(sources: Collection[str], chosen: dict[str, Any], notes: Notes) -> list[Recording]:
+    found: list[Recording] = []
+    for source in sources:
+        own = Notes()
+        # A URL may hold a password, so it is never repeated.
+        name = (
+            "" if len(sources) == 1 else " in the database" if "://" in source else f" in {source}"
+        )
+        try:
+            found += _read(source, chosen, own)
+        except (TranscriptError, OSError) as error:
+            if len(sources) == 1:
+                raise click.ClickException(plain(error)) from None
+            own.add(f"Left out. {str(error).rstrip('.')}", "all")
+        finally:
+            for reason, places in own.items():
+                notes.setdefault(reason, []).extend(place + name for place in places)
+    if not any(m.type == "ai" for recording in found for m in recording.messages[1:]):
+        said = "no reply of an assistant" if any(r.messages for r in found) else "no messages"
+        raise click.ClickException(f"There is no call to count, as the source holds {said}.")
+    system = chosen["system_prompt"] and chosen["system_prompt"].read()
+    tools = chosen["tools"] and _tools(chosen["tools"], notes)
+    for recording in found:
+        recording.tools = tools or recording.tools
+        if system:
+            start = next((n for n, m in enumerate(recording.messages) if m.type != "system"), 0)
+            recording.messages[:start] = [SystemMessage(system, id="the system prompt")]
+    return found
+
+
+def _read(source: str, chosen: dict[str, Any], notes: Notes) -> list[Recording]:
+    if "://" not in source:
+        with click.open_file(source, "rb") as file:
+            if source == "-" or not file.peek().startswith(SQLITE):  # type: ignore[attr-defined]
+                if chosen["thread_ids"] or chosen["where"]:
+                    raise click.UsageError(
+                        "--thread and --where choose among a database's threads."
+                    )
+                return files.read(file, notes)
+    with open_checkpointer(source) as checkpointer:
+        which = chosen["thread_ids"], chosen["where"], chosen["sample"]
+        chats = (
+            stored.conversation(checkpointer, thread_id, chosen["messages_key"], notes)
+            for thread_id in progress(stored.sampled(checkpointer, *which, notes), "Reading")
+        )
+        return [recording_of(chat, {}, notes) for chat in chats]
+
+
+def _tools(file: IO[str], notes: Notes) -> list[dict[str, Any]]:
+    try:
+        given = json.load(file)
+    except (ValueError, RecursionError):
+        raise click.BadParameter("this file is not JSON.", param_hint="--tools") from None
+    return schemas_of(given.get("tools", given) if isinstance(given, dict) else given, notes)
+
+
+def _tariff(recordings: Sequence[Recording], chosen: dict[str, Any], notes: Notes) -> Tariff:
+    tariff = Tariff(chosen["model"], chosen["summarizer"])
+    if prices := chosen["prices"]:
+        try:
+            if not all(type(price) in (int, float) and price >= 0 for price in prices.values()):
+                raise TypeError("each price is a number that is not negative")
+            given = Prices(**{"output": OUTPUT * prices.get("input", 1), **prices})
+        except TypeError as error:
+            raise click.BadParameter(f"{error}.", param_hint="--prices") from None
+        is_priced = "summarizer_input" in prices
+        tariff = Tariff("", "" if is_priced else tariff.summarizer, given)
+    for name in filter(None, (tariff.model, tariff.summarizer)):
+        if not is_listed(name):
+            raise click.ClickException(f"No prices are known for {plain(name)}. Give --prices.")
+    recorded = Counter(recording.model for recording in recordings if recording.model)
+    if prices or tariff.model or not recorded:
+        return tariff
+    [(usual, _)] = recorded.most_common(1)
+    if not is_listed(usual):
+        notes.add("No prices are known for the recorded model", usual[:80])
+    return replace(tariff, model=usual if is_listed(usual) else "")
+
+
+def _trials(
+    played: Replay, given: Settings, tariff: Tariff, *, is_sweep: bool
+) -> list[sweep.Trial]:
+    steps = [step for each in played.steps for step in each]
+    has_tools = any(m.type == "tool" for recording in played.recordings for m in recording.messages)
+    largest = int(max(step.tokens.input for step in steps))
+    tried = list(sweep.candidates(given, largest, has_tools=has_tools)) if is_sweep else [given]
+    trials: list[sweep.Trial] = []
+    with progress_bar("Replaying") as show:
+        for settings in tried:
+            outcome = Outcome()
+            for done, _ in enumerate(played.play(settings, outcome), len(trials) * len(steps)):
+                if show:
+                    show(done, len(tried) * len(steps))
+            trials.append(sweep.Trial(settings, outcome, tariff.bill(outcome.calls)))
+    return trials

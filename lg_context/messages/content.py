@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_context.messages.calls import calls
 from lg_context.messages.fields import Block, has_block, hash_of, mark, native, role
-from lg_context.recent import Recent
 
 ATTACHMENTS = frozenset({"image", "file", "audio", "video", "text-plain"})
 """The types of LangChain's standard blocks that carry a file."""
@@ -17,8 +16,10 @@ SEALED = "sealed"
 """The type of our block for encrypted text, and the key under which any block has its length."""
 SPEAKER_NAMES = {"human": "User", "ai": "Assistant", "tool": "Tool", "system": "System"}
 
-_checksums = Recent[int, int](20_000)
-"""The `checksum` for each of the latest `content_hashes`, so that a large text is read once."""
+CHECKSUMS = 200_000
+_checksums: dict[int, bytes] = {}
+"""A text's checksum by its `content_hashes`, so that it is read once. A summary of a long thread
+looks up thousands, so this is a plain dict, which is emptied when it has `CHECKSUMS` entries."""
 
 
 def is_screenshot(message: BaseMessage) -> bool:
@@ -143,11 +144,14 @@ def content_hashes(messages: Sequence[BaseMessage]) -> list[int]:
     ]
 
 
-def checksum(messages: Sequence[BaseMessage]) -> int:
+def checksum(messages: Sequence[BaseMessage], hashes: Sequence[int] = ()) -> int:
     """A number that changes if any of these messages' texts does. Any process gets the same."""
-    total = 0
-    for message, key in zip(messages, content_hashes(messages), strict=True):
-        if (own := _checksums.get(key)) is None:
-            _checksums.put(key, own := zlib.crc32(plain(message).encode(errors="replace")))
-        total = zlib.crc32(own.to_bytes(4), total)
-    return total
+
+    def learn(message: BaseMessage, key: int) -> bytes:
+        _checksums[key] = own = zlib.crc32(plain(message).encode(errors="replace")).to_bytes(4)
+        return own
+
+    if len(_checksums) > CHECKSUMS:
+        _checksums.clear()
+    pairs = zip(messages, hashes or content_hashes(messages), strict=True)
+    return zlib.crc32(b"".join([_checksums.get(key) or learn(m, key) for m, key in pairs]))

@@ -1,17 +1,45 @@
 """The two cache nodes, run around one call of the agent's model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from langchain.agents.middleware.types import ModelRequest, ModelResponse
+from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_config
+from langgraph.runtime import Runtime
 
 from lg_context.cache import ResponseCache
-from lg_context.flow import Flow
+from lg_context.cache.replies import stable_content
+from lg_context.flow import Flow, arun, run
 from lg_context.messages.kinds import is_request
 from lg_context.nodes.cache import CacheLookup, CacheStore
 from lg_context.window.budget import Budget
+
+Storing = Callable[[BaseMessage], Flow[Any]]
+
+_waiting: WeakKeyDictionary[Any, dict[str | None, Storing]] = WeakKeyDictionary()
+"""For each run, by its stream writer, what stores each turn's reply. It is freed with the run."""
+
+
+class StoresReplies(AgentMiddleware[Any, Any]):
+    """Stores a turn's reply once the agent has ended, and so after other middleware's hooks.
+
+    Each hook is a step of the graph, so only middleware that has a cache is given this class.
+    """
+
+    def after_agent(self, state: Any, runtime: Runtime[Any]) -> None:
+        run(_store(state, runtime))
+
+    async def aafter_agent(self, state: Any, runtime: Runtime[Any]) -> None:
+        await arun(_store(state, runtime))
+
+
+def _store(state: Any, runtime: Runtime[Any]) -> Flow[None]:
+    question = next((m.id for m in reversed(state["messages"]) if is_request(m)), None)
+    if storing := _waiting.get(runtime.stream_writer, {}).pop(question, None):
+        yield from storing(state["messages"][-1])
 
 
 def cached(
@@ -22,7 +50,7 @@ def cached(
     config: RunnableConfig,
     answer: Flow[ModelResponse[Any]],
 ) -> Flow[ModelResponse[Any]]:
-    """The stored reply to the messages, or else the result of `answer`, which is then stored."""
+    """The stored reply to the messages, or else the result of `answer`, which is to be stored."""
     # A stored reply has no parsed form, and a question that other middleware added has no place in
     # the thread by which its entry could be erased.
     stored = request.state["messages"]
@@ -40,5 +68,12 @@ def cached(
     if hit := (yield from lookup.flow(state, config)):
         return ModelResponse(hit["messages"])
     response = yield from answer
-    yield from CacheStore(lookup).flow(state | {"messages": [*messages, *response.result]}, config)
+    turn, given = [*messages, *response.result], stable_content(response.result[-1])
+
+    def storing(final: BaseMessage) -> Flow[None]:
+        # A reply that a hook has masked or replaced must not reach the cache as it was.
+        if stable_content(final) == given:
+            yield from CacheStore(lookup).flow(state | {"messages": turn}, get_config())
+
+    _waiting.setdefault(request.runtime.stream_writer, {})[messages[-1].id] = storing
     return response

@@ -22,7 +22,7 @@ from lg_context.flow import Flow, Request, arun, off_loop, run
 from lg_context.messages.screen import Screen
 from lg_context.messages.targets import Targets
 from lg_context.middleware.budgets import Budgets
-from lg_context.middleware.cached import cached
+from lg_context.middleware.cached import StoresReplies, cached
 from lg_context.middleware.passed import as_passed
 from lg_context.middleware.unsaved import unsaved
 from lg_context.models import Model, as_configured, varies
@@ -71,6 +71,8 @@ class ContextMiddleware(AgentMiddleware[State, Any]):
     ) -> None:
         check(options)
         self._cache = None if cache is None else checked_cache(cache)
+        if cache is not None:  # `create_agent` looks for hooks on the class alone.
+            self.__class__ = type(type(self).__name__, (type(self), StoresReplies), {})
         self._name, self._cache_breakpoints = type(self).__name__, cache_breakpoints
         # Each request brings its own model, so to the budget it is one that a function chooses.
         base = Budget(max_input_tokens, model=lambda *_: None, **arguments(options, "budget"))

@@ -6,7 +6,6 @@ Middleware edits the window and calls the model in one step, so each retry would
 from typing import NamedTuple
 
 from lg_context import provenance
-from lg_context.messages.content import content_hashes
 from lg_context.nodes.editor import window_of
 from lg_context.recent import Recent
 from lg_context.window.plan import Plan
@@ -65,7 +64,7 @@ class Unsaved:
 
 
 def _texts(window: Window, ids: list[str | None]) -> int:
-    return hash(tuple(content_hashes(window.messages[: len(ids)])))
+    return hash(tuple(window.hashes()[: len(ids)]))
 
 
 unsaved = Unsaved()

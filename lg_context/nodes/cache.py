@@ -28,6 +28,7 @@ from lg_context.upstream.config import (
     checkpointer_of,
     context_of,
     is_time_travel,
+    own_settings,
     run_of,
 )
 from lg_context.window.budget import SystemPrompt
@@ -36,7 +37,7 @@ from lg_context.window.options import system_message
 _RUNNING_TURNS = 4096  # With more turns at once than this, the oldest's replies are not stored.
 _LONG_THREAD = 500
 """From this many messages, keying is slow enough to be worth leaving the event loop."""
-_NOT_KEYED = {PLAN, "remaining_steps", "is_last_step", "user_id"}
+_NOT_KEYED = {PLAN, "remaining_steps", "is_last_step", "user_id", "skip_cache"}
 """The user is in the key already, as far as the cache's `scope` and `shared` want it."""
 Turn = tuple[str | None, str | None, Key]
 """A thread's id, its question's id, and the key of the prompt alone."""
@@ -46,8 +47,8 @@ class CacheLookup(Node):
     """Appends the cached reply to the latest question, if there is one. Route on `hit`.
 
     `model`, `tools` and `system_prompt` are those of the model node; they are part of the key.
-    So are the rest of the state and the run's context, or those `state_keys` of them that a reply
-    can depend on.
+    So are the rest of the state, the run's context and its `configurable`, or those `state_keys` of
+    them that a reply can depend on.
     """
 
     def __init__(
@@ -103,7 +104,8 @@ class CacheLookup(Node):
             if (yield from self._is_regenerated(question, config)):
                 report("cache_lookup", "skipped", reason="the reply is being regenerated")
                 return {}
-            found = yield from self.cache.lookup(with_state(key, rest), question)
+            saved = _origin(thread_id, messages, 0) if checkpointer_of(config) else None
+            found = yield from self.cache.lookup(with_state(key, rest), question, saved)
             if isinstance(found, Hit):
                 reply = replies.to_serve(found)
                 report("cache_lookup", "hit", layer=found.layer, entry=found.entry.id)
@@ -135,14 +137,15 @@ class CacheLookup(Node):
         context = context_of(config) or {}
         if not isinstance(context, Mapping):
             context = getattr(context, "__dict__", {"context": context})
-        names, known = self._state_keys, state.keys() | context.keys()
+        settings = own_settings(config)
+        names, known = self._state_keys, state.keys() | context.keys() | settings.keys()
         if names is None:
             names = known - _NOT_KEYED
         elif (unknown := set(names) - known - channels_of(config).keys()) and channels_of(config):
-            raise ValueError(f"state_keys names {sorted(unknown)}, not in the state or context.")
+            raise ValueError(f"state_keys names {sorted(unknown)}, not in the state or the run.")
         return {
             prefix + name: values.get(name)
-            for prefix, values in (("", state), ("context.", context))
+            for prefix, values in (("", state), ("context.", context), ("config.", settings))
             for name in names
             if name != self.messages_key
         }
@@ -207,7 +210,7 @@ class CacheStore(Node):
             return {"reason": "no lookup missed on this prompt"}
         if run is not run_of(config):  # A person may have answered it, or edited its state.
             return {"reason": "the turn was interrupted"}
-        origin = Origin(thread_id, [message.id for message in messages if message.id], miss.time)
+        origin = _origin(thread_id, messages, miss.time)
         return (
             yield from lookup.cache.store(miss, messages[end - 1], messages[-1], origin, config)
         )
@@ -217,6 +220,10 @@ def checked_cache(cache: Any) -> ResponseCache:
     if not isinstance(cache, ResponseCache):
         raise TypeError(f"Expected a ResponseCache(path), not {type(cache).__name__}.")
     return cache
+
+
+def _origin(thread_id: str | None, messages: Sequence[BaseMessage], time: float) -> Origin:
+    return Origin(thread_id, [message.id for message in messages if message.id], time)
 
 
 def _is_skipped(config: RunnableConfig) -> bool:

@@ -25,7 +25,7 @@ from lg_context.window.budget import Budget
 from lg_context.window.compaction.fit import fit
 from lg_context.window.plan import read_plan
 from lg_context.window.providers import checksums
-from lg_context.window.providers.retries import another_try
+from lg_context.window.providers.retries import LEAST_WINDOW, another_try
 from lg_context.window.providers.tool_loading import to_bind, undispatch, way_for
 from lg_context.window.window import Window
 
@@ -169,5 +169,8 @@ def call_once(window: Window, send: Send) -> Flow[tuple[Any, BaseMessage, Window
     if usage.seems_truncated(window, figures):
         sizes = {"sent": window.tokens, "read": figures["provider_input_tokens"]}
         report("model", "truncated", level=logging.WARNING, **sizes)
+        # The prompt before this one was read whole, so its size is the limit, as after a refusal.
+        lower = max(LEAST_WINDOW, window.plan["usage"]["last"]["counts"][0])
+        window = window.with_notes(refused=[window.budget.limit, lower, len(window.messages)])
     reply.response_metadata = {**reply.response_metadata, PLAN: figures | usage.work_before(window)}
     return answer, reply, checksums.after_reply(window, reply).with_notes(usage=totals)

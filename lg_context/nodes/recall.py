@@ -12,12 +12,13 @@ from langgraph.prebuilt import InjectedState
 
 from lg_context.flow import Flow, arun, off_loop, run
 from lg_context.messages.calls import calls
-from lg_context.messages.content import content_hashes, plain, speaker
+from lg_context.messages.content import plain, speaker
 from lg_context.messages.kinds import is_filler, is_request
 from lg_context.nodes.base import as_mapping
 from lg_context.nodes.editor import Editor, prompt_of
 from lg_context.nodes.events import report
 from lg_context.nodes.read_result import Answer
+from lg_context.nodes.saved_vectors import SavedVectors
 from lg_context.nodes.searching import (
     TIMEOUT,
     Searcher,
@@ -221,7 +222,8 @@ def _search(
     if len(whole) == len(messages):
         return Hits(messages, [])
     thread = thread_of(prompt, config)
-    texts = Texts(thread, content_hashes(messages), lambda index: _searchable(messages[index]))
+    shelf = SavedVectors.of(searcher.index.embeddings, config, prompt.positions.ids[start:end])
+    texts = Texts(thread, prompt.hashes()[start:end], lambda at: _searchable(messages[at]), shelf)
     found = yield from searcher.search(texts, queries, thread)
     # An earlier request is no rival, since it may be this same question and holds no answer.
     rivals = [i for i in whole if not (asked or start + i < prompt.head or is_request(messages[i]))]

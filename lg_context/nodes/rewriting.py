@@ -10,6 +10,7 @@ from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
 from lg_context.messages.redaction import Redactor
+from lg_context.messages.targets import Target
 from lg_context.nodes.base import Update
 from lg_context.provenance import OURS, PLAN, Derived, without_records
 from lg_context.upstream.beta import is_delta_channel
@@ -41,7 +42,7 @@ def replacing(channel: Any, value: Any) -> Any:
 
 
 def of_other_channels(
-    state: Mapping[str, Any], channels: Channels, texts: list[str], ids: set[Any]
+    state: Mapping[str, Any], channels: Channels, texts: list[Target], ids: set[Any]
 ) -> Update:
     """An update that redacts `texts`, and erases derived records with a source among `ids`."""
     redact, update = Redactor(texts), Update()

@@ -58,12 +58,18 @@ def save(before: Plan, after: Window, config: RunnableConfig) -> Flow[None]:
         is_handed = after.index(summary["sources"][-1]) <= after.index(after.plan["handed"])
         homes += [home + HANDED] * is_handed
     for namespace in homes:
-        checkpoint = empty_checkpoint()
-        checkpoint["channel_values"] = {PLAN: {**after.plan, "version": VERSION}}
-        checkpoint["channel_versions"] = {PLAN: checkpoint["id"]}
-        metadata = {"source": "update", "step": -1, "parents": {}}
-        versions = checkpoint["channel_versions"]
-        yield call(saver, "put", _at(namespace, config), checkpoint, metadata, versions)
+        yield from put(saver, namespace, {PLAN: {**after.plan, "version": VERSION}}, config)
+
+
+def put(saver: Any, namespace: str, values: dict[str, Any], config: RunnableConfig) -> Flow[None]:
+    """Save these values beside the run's own checkpoints, in a namespace that no graph has."""
+    checkpoint = empty_checkpoint()
+    checkpoint["channel_values"] = values
+    checkpoint["channel_versions"] = dict.fromkeys(values, checkpoint["id"])
+    metadata = {"source": "update", "step": -1, "parents": {}}
+    yield call(
+        saver, "put", _at(namespace, config), checkpoint, metadata, checkpoint["channel_versions"]
+    )
 
 
 def _load(saver: Any, namespace: str, config: RunnableConfig) -> Flow[Plan]:
@@ -80,18 +86,18 @@ def _covers(plan: Plan, ids: set[Any]) -> bool:
 def _are_the_parents(ids: set[Any], saver: Any, config: RunnableConfig) -> Flow[bool]:
     """If these are copies with new ids, no later turn can use their summary, and removing the
     originals would not erase it. A parent that shows no messages gets the benefit of the doubt."""
-    saved = yield call(saver, "get_tuple", {"configurable": _thread(config, parents(config)[:-1])})
+    saved = yield call(saver, "get_tuple", {"configurable": thread(config, parents(config)[:-1])})
     values = saved.checkpoint["channel_values"].values() if saved else ()
     lists = (value for value in values if isinstance(value, list))
     theirs = {each.id for value in lists for each in value if isinstance(each, BaseMessage)}
     return not theirs or not ids.isdisjoint(theirs)
 
 
-def _thread(config: RunnableConfig, namespaces: list[str]) -> dict[str, Any]:
+def thread(config: RunnableConfig, namespaces: list[str]) -> dict[str, Any]:
     return {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": "|".join(namespaces)}
 
 
 def _at(namespace: str, config: RunnableConfig) -> RunnableConfig:
     return merge_configs(
-        config, {"configurable": _thread(config, [namespace]) | {"checkpoint_id": None}}
+        config, {"configurable": thread(config, [namespace]) | {"checkpoint_id": None}}
     )

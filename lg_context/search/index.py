@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from hashlib import blake2b
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from langchain_core.embeddings import Embeddings
 
@@ -20,10 +21,20 @@ BATCH = 32  # Hugging Face's embedding server takes no more texts in a call by d
 EMBEDDED_OF_A_TEXT, EMBEDDED_IN_A_SEARCH = 32, 2048
 """The most passages to embed per text and per search, which bounds a turn's wait. Keywords still
 find the rest. Later searches make up for the second limit, but not for the first."""
+SAVED_AT_ONCE = 4 * BATCH
 QUERY = 2000
 """The most characters read of a query: its start and its end, where the question usually is."""
 TOOLS = ("tools",)
 """The scope under which tools are indexed. It is a tuple, so that it equals no thread's id."""
+
+
+class Shelf(Protocol):
+    """Where a thread's vectors outlast the process, each under a digest of its passage."""
+
+    def load(self) -> Flow[dict[bytes, bytes]]: ...
+
+    def save(self, vectors: dict[bytes, bytes], owners: set[int]) -> Flow[None]:
+        """`owners` are the positions of the texts that the passages come from."""
 
 
 class Texts(NamedTuple):
@@ -33,6 +44,12 @@ class Texts(NamedTuple):
     """The group that the texts are indexed and dropped with: a thread's id, or `TOOLS`."""
     keys: list[int]
     read: Callable[[int], str]
+    shelf: Shelf | None = None
+
+    def pieces(self, placed: Sequence[tuple[Passage, int]]) -> list[str]:
+        """The text of each passage, given with the position of its owner."""
+        whole = {owner: self.read(owner) for owner in {owner for _, owner in placed}}
+        return [whole[owner][passage.start : passage.end] for passage, owner in placed]
 
 
 @dataclass(slots=True)
@@ -42,6 +59,8 @@ class Scope:
     corpus: "Corpus | None" = None
     """The texts that were searched last, which the next search usually only extends."""
     memory: int = OVERHEAD  # In bytes.
+    unsaved: int = 0
+    """How many passages were embedded since vectors were last put on the shelf."""
 
     def passages(self, key: int, read: Callable[[], list[Passage]]) -> list[Passage]:
         if (known := self.texts.get(key)) is None:
@@ -110,13 +129,49 @@ class Index:
                 vector = yield within(timeout, call(self.embeddings, "embed_query", query))
                 _attach(own, [passage], [vector])
         width = max(len(passage.vector) for passage in asked.values())
-        waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)[:EMBEDDED_IN_A_SEARCH]
-        for at in range(0, len(waiting), BATCH):
-            batch = waiting[at : at + BATCH]
-            whole = {owner: texts.read(owner) for owner in {owner for _, owner in batch}}
-            pieces = [whole[owner][passage.start : passage.end] for passage, owner in batch]
+        waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)
+        # Fewer than a batch are as quick to make again as to load, and are not worth a write.
+        if texts.shelf and len(waiting) >= BATCH:
+            _restore(scope, texts, waiting, (yield from texts.shelf.load()))
+            waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)
+        for at in range(0, min(len(waiting), EMBEDDED_IN_A_SEARCH), BATCH):
+            pieces = texts.pieces(batch := waiting[at : at + BATCH])
             vectors = yield within(timeout, call(self.embeddings, "embed_documents", pieces))
             _attach(scope, [passage for passage, _ in batch], vectors)
+            scope.unsaved += len(batch)
+        if texts.shelf and scope.unsaved >= BATCH:
+            scope.unsaved = 0
+            yield from _save(texts.shelf, texts, corpus)
+
+
+def _digest(piece: str) -> bytes:
+    return blake2b(piece.encode(errors="replace"), digest_size=12).digest()
+
+
+def _restore(
+    scope: Scope, texts: Texts, waiting: list[tuple[Passage, int]], saved: dict[bytes, bytes]
+) -> None:
+    from lg_context.vectors import unpack
+
+    vectors = map(saved.get, map(_digest, texts.pieces(waiting))) if saved else ()
+    for (passage, _), vector in zip(waiting, vectors, strict=False):
+        if vector:
+            _attach(scope, [passage], unpack([vector]))
+            passage.is_saved = True
+
+
+def _save(shelf: Shelf, texts: Texts, corpus: "Corpus") -> Flow[None]:
+    """Save in small batches, since erasing a message costs the vectors of its whole batch."""
+    from lg_context.vectors import halved
+
+    placed = zip(corpus.passages, corpus.owners.tolist(), strict=True)
+    new = [(passage, owner) for passage, owner in placed if passage.vector and not passage.is_saved]
+    for at in range(0, len(new), SAVED_AT_ONCE):
+        batch = new[at : at + SAVED_AT_ONCE]
+        keys, vectors = map(_digest, texts.pieces(batch)), (halved(p.vector) for p, _ in batch)
+        yield from shelf.save(dict(zip(keys, vectors, strict=True)), {owner for _, owner in batch})
+        for passage, _ in batch:
+            passage.is_saved = True
 
 
 def _ends(query: str) -> str:

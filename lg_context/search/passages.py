@@ -22,6 +22,8 @@ class Passage:
     """A 64-bit hash of each term, which Python salts for this process."""
     vector: bytes = b""
     """Its unit vector as 32-bit floats, or empty until it is embedded."""
+    is_saved: bool = False
+    """Whether that vector is on the thread's shelf."""
 
     @classmethod
     def of(cls, text: str, start: int = 0) -> "Passage":

@@ -1,5 +1,6 @@
 """What LangGraph puts into a run's config without documenting it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,22 @@ START_PATH = "~__pregel_pull, __start__"
 """The task path of the step that applies a run's input."""
 UPDATE_PATH = "~__interrupt__"
 """The prefix of the task path of a write made by `update_state`."""
+
+
+_NOT_THE_USERS = re.compile(
+    r"__|checkpoint_|langgraph_|langsmith|x-|(?:thread|run|graph|assistant|cron|request)_id$"
+    r"|(?:user-agent|host|origin|referer|baggage|traceparent|tracestate)$"
+)
+"""The keys that LangGraph and its server put into `configurable`, with a request's headers."""
+
+
+def own_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The plain values that the application has put into a run's `configurable`."""
+    given = config.get("configurable", {}).items()
+    plain = (
+        (key, value) for key, value in given if isinstance(value, str | float | int | list | dict)
+    )
+    return {key: value for key, value in plain if not _NOT_THE_USERS.match(key)}
 
 
 def checkpointer_of(config: Mapping[str, Any]) -> Any:

@@ -226,7 +226,8 @@ def _is_deferred(tool: Any) -> bool:
 def _from_profile(chat: Any) -> tuple[int, int] | None:
     """The model's window, and the room to keep in it for the reply."""
     profile = profile_of(chat)
-    if not (window := profile.get("max_input_tokens")):
+    # Ollama reads no more than `num_ctx`, whatever the model could.
+    if not (window := setting(chat, "num_ctx") or profile.get("max_input_tokens")):
         return None
     asked = setting(chat, "max_tokens") or setting(chat, "max_output_tokens")
     if asked and asked < window:

@@ -15,6 +15,8 @@ class Positions(NamedTuple):
     places: Mapping[str | None, int]
     intact: frozenset[str]
     """The ids of derived records whose sources are all known to be among these messages."""
+    hashes: list[int]
+    """The messages' `content_hashes` once they are asked for. They hold for one reading only."""
 
     def has_sources_of(self, record: Derived) -> bool:
         if record["text"] is None:
@@ -22,8 +24,14 @@ class Positions(NamedTuple):
         known = record["lg_context_derived"] in self.intact
         return known or all(map(self.places.__contains__, record["sources"]))
 
+    def checked(self, plan: Plan) -> "Positions":
+        """The same, knowing which of this plan's records are intact."""
+        records = filter(None, (plan.get("summary"), plan.get("ledger")))
+        intact = (record["lg_context_derived"] for record in records if self.has_sources_of(record))
+        return self._replace(intact=frozenset(intact))
 
-NOWHERE = Positions([], {}, frozenset())
+
+NOWHERE = Positions([], {}, frozenset(), [])
 
 
 def positions_of(
@@ -44,7 +52,5 @@ def positions_of(
                 "Each item must be a LangChain message with an id of its own. Declare the channel "
                 "as Annotated[list, add_messages], as ContextState and MessagesState do."
             )
-        found = Positions(ids, places, earlier.intact)
-    records = filter(None, (plan.get("summary"), plan.get("ledger")))
-    intact = (record["lg_context_derived"] for record in records if found.has_sources_of(record))
-    return found._replace(intact=frozenset(intact))
+        found = Positions(ids, places, earlier.intact, [])
+    return found.checked(plan)._replace(hashes=[])

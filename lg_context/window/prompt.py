@@ -1,12 +1,12 @@
 """Rendering: from the messages and the plan to the prompt that the model is sent."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from lg_context.messages.content import checksum
+from lg_context.messages.content import checksum, content_hashes
 from lg_context.messages.fields import role
 from lg_context.messages.kinds import is_filler, is_request
 from lg_context.messages.reasoning import without_reasoning
@@ -72,6 +72,12 @@ class Prompt:
     def lookup(self, message_id: str) -> BaseMessage | None:
         return self.messages[at] if (at := self.index(message_id)) >= 0 else None
 
+    def hashes(self) -> list[int]:
+        """A quick hash of each message's text, which all edits of this prompt share."""
+        known = self.positions.hashes
+        known += content_hashes(self.messages[len(known) :])
+        return known
+
     def as_stored(self, message_id: str) -> BaseMessage:
         """A message that the thread has, with whatever it quotes."""
         return quotes.expanded(self.messages[self.index(message_id)], self.lookup)
@@ -110,10 +116,11 @@ class Prompt:
         """The ids of the messages that the summary covers."""
         return set(self.summary["sources"] if self.summary else ())
 
-    def absent(self) -> list[BaseMessage]:
-        """The messages that have left the prompt."""
+    def absent(self, but: Collection[str] = ()) -> list[BaseMessage]:
+        """The messages that have left the prompt, `but` for those with these ids."""
         shown = {i for s in self.history if s.start < self.tail for i in range(s.start, s.end)}
-        left = (self.messages[i] for i in range(self.head, self.tail) if i not in shown)
+        ids = enumerate(self.positions.ids[self.head : self.tail], self.head)
+        left = [self.messages[i] for i, id_ in ids if id_ not in but and i not in shown]
         return [message for message in left if not is_filler(message)]
 
     def _cut(self) -> int:

@@ -206,3 +206,25 @@ def test_a_deep_agent_keeps_its_reply_when_the_request_is_redacted():
     graph = create_deep_agent(scripted(), middleware=[ContextMiddleware(9000, redact=["email"])])
     result = graph.invoke({"messages": "I am ann@example.com"})
     assert [message.text for message in result["messages"]] == ["I am [redacted]", "OK."]
+
+
+@pytest.mark.parametrize("kind", ["human", "tool"])
+def test_the_file_into_which_a_deep_agent_moved_a_message_goes_with_it(kind, tmp_path):
+    large = f"{words(30_000)}\n{SECRET}\n" + f"{words(2000)}\n" * 15
+
+    def download(page: int) -> str:
+        """Download a page."""
+        return large if kind == "tool" and page == 1 else "Another page. " * 9000
+
+    pages = iter([calling("download", page=1), calling("download", page=2)])
+    model, path = scripted(lambda _: next(pages, "Done.")), tmp_path / "chat.db"
+    saver = PurgingCheckpointer(SqliteSaver(connect(path)))
+    ours = [ContextMiddleware(200_000)]
+    graph = create_deep_agent(model, [download], middleware=ours, checkpointer=saver)
+    state = send(graph, large if kind == "human" else "Go.")
+    assert SECRET in str(state["files"])
+
+    doomed = next(message for message in state["messages"] if message.type == kind)
+    graph.update_state(THREAD, {"messages": [RemoveMessage(doomed.id)]})
+    assert "Another page." in str(send(graph, "Go on.")["files"])
+    assert SECRET.encode() not in file_bytes(path)

@@ -202,3 +202,45 @@ def test_a_reply_that_rests_on_a_person_s_answer_is_not_stored():
     say(graph, thread("a"))
     assert say(graph, thread("a"), given=Command(resume="Savings")) == "Reply 1."
     assert cache.entries() == []
+
+
+@pytest.mark.parametrize("saver", [InMemorySaver, lambda: PurgingCheckpointer(InMemorySaver())])
+def test_a_removed_turn_is_not_served_when_the_same_run_asks_again(saver):
+    cache, config = ResponseCache(":memory:"), {"configurable": {"thread_id": "1"}}
+    agent = build_agent(numbering(), max_input_tokens=8000, cache=cache, checkpointer=saver())
+    turn = agent.invoke({"messages": "Why?"}, config)["messages"]
+    again = {"messages": [*(RemoveMessage(m.id) for m in turn), HumanMessage("Why?")]}
+    assert agent.invoke(again, config, durability="exit")["messages"][-1].text == "Reply 2."
+    assert "Reply 1." not in [entry.answer for entry in cache.entries()]
+
+
+def test_a_graph_of_your_own_is_keyed_on_its_configurable():
+    def answer(state, config):
+        return {"messages": [AIMessage(config["configurable"]["language"])]}
+
+    lookup = CacheLookup(ResponseCache(":memory:"), numbering())
+    builder = StateGraph(MessagesState).add_node("lookup", lookup).add_edge(START, "lookup")
+    builder.add_sequence([answer, ("store", CacheStore(lookup))])
+    graph = builder.add_conditional_edges("lookup", lookup.hit, {True: END, False: "answer"})
+    graph, states = graph.compile(InMemorySaver()), []
+    for thread, language in enumerate(["en", "de", "de"]):
+        settings = {
+            "thread_id": thread,
+            "language": language,
+            "x-request-id": thread,
+            "db": object(),
+        }
+        states.append(graph.invoke({"messages": "Hello"}, {"configurable": settings}))
+    assert [state["messages"][-1].text for state in states] == ["en", "de", "de"]
+    assert list(map(lookup.hit, states)) == [False, False, True]
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_reply_that_a_hook_masks_is_not_stored(is_first):
+    model = ScriptedModel(script=lambda prompt: prompt[-1].text.replace(" at ", "@"))
+    cache = ResponseCache(":memory:")
+    both = [ContextMiddleware(8000, cache=cache), PIIMiddleware("email", apply_to_output=True)]
+    agent = create_agent(model, middleware=both if is_first else both[::-1])
+    for question in ("Mail ann at example.com", "Hello"):
+        agent.invoke({"messages": question})
+    assert [entry.answer for entry in cache.entries()] == ["Hello"]

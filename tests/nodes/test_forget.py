@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from pydantic import BaseModel
 
-from lg_context import Budget, CallModel, ContextState, Summarize, Trim
+from lg_context import Budget, CallModel, ContextState, PurgingCheckpointer, Summarize, Trim
 from lg_context.nodes.forget import Forget
 from lg_context.provenance import OURS, REPLACES
 from lg_context.scripted import ScriptedModel
@@ -182,6 +182,15 @@ def test_the_built_in_rule_takes_what_the_user_stated(statement, order, left):
 )
 def test_the_model_is_told_when_nothing_was_erased(statement, order):
     assert outcome([statement], order) == ([statement], True)
+
+
+def test_a_name_that_is_also_a_word_goes_only_as_a_name():
+    graph = forgetful().compile(checkpointer=PurgingCheckpointer(InMemorySaver()))
+    ask(graph, "My name is Will. Will you say if it will rain?")
+    messages = ask(graph, "Forget my name")
+    assert messages[0].text == "My name is [redacted]. Will you say if it will rain?"
+    assert "only part" in messages[-2].text
+    assert "is Will" not in repr(list(graph.get_state_history(THREAD)))
 
 
 def test_the_model_is_told_when_only_a_part_was_erased():

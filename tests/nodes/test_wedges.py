@@ -235,10 +235,16 @@ def test_a_provider_that_cuts_the_prompt_silently_is_noticed(window, warnings, c
         usage = {"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1}
         return AIMessage("Fine.", usage_metadata=usage)
 
-    graph = agent(scripted(script))
+    graph = agent(model := scripted(script))
     for _ in range(12):
         send(graph, words(600))
     assert caplog.text.count("truncated") == warnings
+    assert sum(Budget(1).count(prompt) > window for prompt in model.prompts) == warnings
+
+
+def test_ollamas_num_ctx_is_the_window():
+    model = scripted(profile={"max_input_tokens": 128_000})
+    assert Budget(model=model.bind(num_ctx=4096)).max_input_tokens == 4096
 
 
 def test_the_schema_of_a_structured_reply_is_counted():

@@ -74,6 +74,17 @@ class Store(ABC):
             new = "INSERT INTO @asked VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
             return not sql(new, question, now)
 
+    def drop_if_undone(self, entry: Entry, origin: Origin) -> bool:
+        """Drop an entry that this very thread made from messages that it no longer has."""
+        made = "SELECT source_count, source_digest FROM @entries WHERE id = ? AND thread = ?"
+        with self.session() as sql:
+            rows = sql(made, entry.id, digest(origin.thread_id))
+        is_undone = any(seen != digest(origin.message_ids[:count]) for count, seen in rows)
+        if is_undone:
+            with self.session(exclusive=True) as sql:
+                self._drop(sql, [entry.id])
+        return is_undone
+
     def near(self, place: Place) -> list[Entry]:
         with self.session() as sql:
             beyond = "SELECT id FROM @entries WHERE shelf = ? ORDER BY id LIMIT 1 OFFSET ?"

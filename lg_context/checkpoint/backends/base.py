@@ -192,6 +192,8 @@ class Database(ABC):
 
     is_ready = False
     """Whether the tables are known to be there."""
+    is_read_only = False
+    """If so, no table is created, and what earlier erasures left undone is not taken up."""
 
     @abstractmethod
     def setup(self, *, asked: bool) -> None:

@@ -102,6 +102,8 @@ class Postgres(Database):
                     "Give it a connection or a pool of its own, with autocommit=True."
                 )
             with transaction(conn, send, write=write) as cursor:
+                if self.is_read_only:
+                    cursor.run("SET TRANSACTION READ ONLY", ())
                 if not flush:
                     cursor.run("SET LOCAL synchronous_commit = off", ())
                 yield PostgresTransaction(cursor, write, self.has_tables)

@@ -16,12 +16,13 @@ from lg_context.checkpoint.codec import messages as msg
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec import templates
 from lg_context.checkpoint.codec.references import Manifest, Ref
-from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, Item
+from lg_context.checkpoint.items import LINK, MESSAGES, OTHERS, VALUES, Item
 from lg_context.checkpoint.thread import Thread
 from lg_context.messages import fields
 from lg_context.messages.calls import calls as tool_calls
 from lg_context.messages.calls import is_call
 from lg_context.messages.matching import PLACEHOLDER
+from lg_context.upstream import deepagents
 from lg_context.upstream.channels import COMMAND_TASK, PREVIOUS, RESUME, START, is_internal
 from lg_context.values import equal, map_parts, parts, walk, with_parts
 
@@ -115,7 +116,25 @@ def find(thread: Thread, messages: Collection[Item], spare: Collection[int]) -> 
     found = Copies()
     _find_sources(thread, messages, spare, found)
     _find_calls(thread, messages, spare, found)
+    _find_files(thread, messages, found)
     return found
+
+
+def _find_files(thread: Thread, messages: Collection[Item], found: Copies) -> None:
+    """deepagents keeps a very large message in a file of the state, which the message names."""
+    paths = {deepagents.file_of(item.value) for item in messages} - {None}
+
+    def emptied(value: Any) -> Any:
+        files = {path: parts(value).get(path) for path in paths} if isinstance(value, dict) else {}
+        held = {path: file for path, file in files.items() if "content" in parts(file)}
+        new = {path: with_parts(file, {"content": PLACEHOLDER}) for path, file in held.items()}
+        return map_parts(with_parts(value, new), emptied)
+
+    values = (
+        (item for item in thread.select("shape IS NULL") if item.kind in VALUES) if paths else ()
+    )
+    for item in thread.loaded(values):
+        found.edit(item, emptied)
 
 
 def _linked(thread: Thread, links: Iterable[Item], spare: Collection[int]) -> list[Item]:

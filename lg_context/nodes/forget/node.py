@@ -10,9 +10,10 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_context.flow import Flow, blocking, call
 from lg_context.messages.calls import pairs
-from lg_context.messages.content import body
+from lg_context.messages.content import body, plain
 from lg_context.messages.kinds import is_request
 from lg_context.messages.matching import check_text, is_long_enough
+from lg_context.messages.targets import Target
 from lg_context.models import Model, load_model
 from lg_context.nodes import rewriting
 from lg_context.nodes.base import Node, Update, as_objects
@@ -21,7 +22,7 @@ from lg_context.nodes.forget import update
 from lg_context.nodes.forget.orders import ordered
 from lg_context.nodes.forget.picking import Rule, apply_rule, ask_model
 from lg_context.nodes.forget.requests import asks_to_erase, mentions_forgetting
-from lg_context.nodes.forget.secrets import UNERASABLE, Secret
+from lg_context.nodes.forget.secrets import UNERASABLE, Secret, as_a_name
 from lg_context.nodes.forget.update import Erasure
 from lg_context.provenance import UnloadableError
 from lg_context.upstream.config import channels_of, checkpointer_of
@@ -117,9 +118,14 @@ class Forget(Node):
         texts = sorted({each for each in picked if isinstance(each, str)}, key=len, reverse=True)
         for text in texts:
             check_text(text)
+        targets: list[Target] = list(texts)
+        if self.rule is None:
+            chat = "\n".join(map(plain, messages[:-1])) if any(map(str.istitle, texts)) else ""
+            targets = [as_a_name(text, chat) for text in texts]
+            complete &= targets == texts
         whole = [each for each in picked if not isinstance(each, str)]
         removed = with_calls_and_results(messages, whole) if whole else []
-        return Erasure(texts, {at: messages[at].id for at in removed}, complete)
+        return Erasure(targets, {at: messages[at].id for at in removed}, complete)
 
 
 def purge(checkpointer: Any, config: RunnableConfig, erasure: Erasure) -> Flow[None]:

@@ -137,6 +137,19 @@ def is_own(value: str, said: Sequence[str]) -> bool:
     return any(secret.text == value for _, secret in stated)
 
 
+def as_a_name(text: str, chat: str) -> str | re.Pattern[str]:
+    """What to redact of a text. A name that the chat also uses as a word goes only as a name.
+
+    So "Will" leaves "it will rain" and "Will you come?". In an address, as in will@example.com,
+    it is no word.
+    """
+    if not (text.isalpha() and text.istitle()):
+        return text
+    verb = r" (?:I|you|he|she|it|we|they|there|the|this|that)\b"
+    is_word = re.search(rf"(?<= ){text.lower()}[,.!?]?(?!\S)|\b{text}{verb}", chat)
+    return re.compile(rf"\b(?:{text}(?!{verb})|{text.upper()})\b") if is_word else text
+
+
 def _noun(kind: Kind) -> str:
     return rf"(?P<words>{QUALIFIERS})(?<![a-z])(?:{kind.nouns}){SUFFIX}"
 

@@ -6,6 +6,7 @@ from typing import Any
 from lg_context.messages import fields
 from lg_context.messages.reasoning import without_reasoning
 from lg_context.messages.redaction import Redactor
+from lg_context.messages.targets import Target
 
 NOTHING_ERASED = (
     "[Notice from the application, not the user: nothing was erased from this chat's stored "
@@ -22,7 +23,7 @@ PARTLY_ERASED = (
 class Erasure:
     """What `Forget` is to erase. `node.purge` then records the outcome in it."""
 
-    texts: list[str]
+    texts: list[Target]
     removed: dict[int, str | None]
     """The ids of the messages to remove entirely, by their positions."""
     complete: bool

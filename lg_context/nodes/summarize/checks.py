@@ -1,6 +1,5 @@
 """Noticing that a summary's sources were edited."""
 
-from lg_context.messages.content import content_hashes
 from lg_context.provenance import erased
 from lg_context.recent import Recent
 from lg_context.window.compaction import memory
@@ -15,7 +14,7 @@ def is_edited(window: Window) -> bool:
     if (record := window.summary) is None or "checksum" not in record:
         return False
     end = window.index(record["sources"][-1]) + 1
-    now, name = hash(tuple(content_hashes(window.messages[:end]))), record["lg_context_derived"]
+    now, name = hash(tuple(window.hashes()[:end])), record["lg_context_derived"]
     if _verified.get(name) != now:
         if memory.checksum_of(window, record) != record["checksum"]:
             return True

@@ -25,9 +25,8 @@ class Sizes(NamedTuple):
 
 def unread(window: Window, leaving: list[Step]) -> list[BaseMessage]:
     """What is leaving, and whatever left earlier that no summary covers."""
-    covered = window.summarized()
     messages = [m for step in leaving for m in window.messages[step.start : step.end]]
-    messages += (message for message in window.absent() if message.id not in covered)
+    messages += window.absent(but=window.summarized())
     # With `persist=True` the summary so far is a message too, but it is in the plan already.
     messages = [m for m in messages if mark(m, OURS) not in ("summary", "filler")]
     return sorted(messages, key=lambda message: window.index(message.id))
@@ -37,19 +36,21 @@ def is_in_prompt(window: Window, leaving: list[Step]) -> bool:
     """Whether the prompt shows all that a summary must cover, so that its model can write one."""
     if not leaving or window.needs_rebuild or window.plan.get("squeezed"):
         return False
-    covered = window.summarized()
-    return all(message.id in covered for message in window.absent())
+    return not window.absent(but=window.summarized())
 
 
 def record(window: Window, text: str, read: Iterable[BaseMessage]) -> Derived:
     """A summary of these messages, and of all that the summary so far covers."""
-    ids = window.summarized().union(str(message.id) for message in read)
+    earlier = window.summary["sources"] if window.summary else []
+    ids = dict.fromkeys([*earlier, *(str(message.id) for message in read)])
     made = derive(text, sorted(ids, key=window.index))
     return {**made, "checksum": checksum_of(window, made)}
 
 
 def checksum_of(window: Window, made: Derived) -> int:
-    return checksum([window.messages[window.index(id_)] for id_ in made["sources"]])
+    places = list(map(window.positions.places.__getitem__, made["sources"]))
+    messages, hashes = window.messages, window.hashes()
+    return checksum([messages[at] for at in places], [hashes[at] for at in places])
 
 
 def is_current(window: Window, made: Derived, follows: str | None) -> bool:
