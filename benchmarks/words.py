@@ -19,7 +19,7 @@ from benchmarks.recall import played
 from benchmarks.window import SUMMARY, TUNED
 from lg_context.scripted import ScriptedModel
 
-BUDGET = 32_000
+BUDGETS = (32_000, 128_000)
 CONTESTANTS = {
     name: policy
     for name, policy in policies.POLICIES.items()
@@ -67,10 +67,10 @@ def half_of(text, shown):
     return 2 * sum(run in shown for run in runs) >= len(runs)
 
 
-def on_beam(policy, chats):
+def on_beam(policy, chats, budget):
     """For each chat: its bill, and the shares of preferences and of evidence in the prompt."""
     for chat, planted, questions in chats:
-        ask, billed = played(policy, chat, BUDGET)
+        ask, billed = played(policy, chat, budget)
 
         def shown(question, ask=ask):
             return " ".join(word for message in ask(question) for word in message.text.split())
@@ -82,20 +82,17 @@ def on_beam(policy, chats):
 
 
 def beam_table(folder):
-    chats = list(beam(folder))
-    print("| Policy | Billed to tuned | Preferences | Evidence | The same, on the half tuned on |")
-    peer = None
-    for name, policy in CONTESTANTS.items():
-        rows = list(on_beam(policy, chats))
-        peer = peer or rows
-        cells = []
-        for half in (slice(1, None, 2), slice(0, None, 2)):
-            bills = (
-                ours[0] / theirs[0] for ours, theirs in zip(rows[half], peer[half], strict=True)
-            )
-            shares = (statistics.mean(row[at] for row in rows[half]) for at in (1, 2))
-            cells.append([f"{figure:.2f}" for figure in (statistics.median(bills), *shares)])
-        print(f"| {name} | {' | '.join(cells[0])} | {', '.join(cells[1])} |", flush=True)
+    chats = list(beam(folder))[1::2]  # The other half was tuned on.
+    print("| Budget | Policy | Billed to tuned | Preferences | Evidence |")
+    for budget in BUDGETS:
+        peer = None
+        for name, policy in CONTESTANTS.items():
+            rows = list(on_beam(policy, chats, budget))
+            peer = peer or rows
+            bills = (ours[0] / theirs[0] for ours, theirs in zip(rows, peer, strict=True))
+            shares = (statistics.mean(row[at] for row in rows) for at in (1, 2))
+            cells = " | ".join(f"{figure:.2f}" for figure in (statistics.median(bills), *shares))
+            print(f"| {budget:,} | {name} | {cells} |", flush=True)
 
 
 def continued(run):
@@ -116,8 +113,8 @@ def continue_table(folder):
     for name, policy in CONTESTANTS.items():
         compacted = tasks = rules = 0
         for run in runs:
-            stage = recordings.Replay(continued(run), BUDGET // 2)
-            stage.play(policy(stage, BUDGET // 2, ScriptedModel(script=lambda _: SUMMARY)))
+            stage = recordings.Replay(continued(run), BUDGETS[0])
+            stage.play(policy(stage, BUDGETS[0], ScriptedModel(script=lambda _: SUMMARY)))
             prompt = stage.model.prompts[-1]
             if sum(m.type == "tool" for m in prompt) < sum(m.type == "tool" for m in run[:-2]):
                 shown = "\n".join(message.text for message in prompt)

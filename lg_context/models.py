@@ -9,6 +9,7 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 from langgraph.constants import TAG_NOSTREAM
+from pydantic import BaseModel
 
 from lg_context.extras import require
 from lg_context.upstream import models as upstream
@@ -132,7 +133,10 @@ def setting(model: Any, name: str) -> Any:
     """A model's setting: the value that was bound last, or else the model's own."""
     *wrappers, own = layers(model)
     bound = (layer.kwargs for layer in wrappers if isinstance(layer, RunnableBinding))
-    return next((kwargs[name] for kwargs in bound if name in kwargs), getattr(own, name, None))
+    # Pydantic is slow to say that a model lacks a field, and most settings are of other clients.
+    may_have = not isinstance(own, BaseModel) or name in vars(own) or hasattr(type(own), name)
+    value = getattr(own, name, None) if may_have or own.model_extra else None
+    return next((kwargs[name] for kwargs in bound if name in kwargs), value)
 
 
 def profile_of(model: Any) -> Mapping[str, Any]:

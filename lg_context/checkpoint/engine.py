@@ -24,6 +24,7 @@ from lg_context.checkpoint.history import migration, retention
 from lg_context.checkpoint.put import Put, is_bookkeeping
 from lg_context.checkpoint.thread import Options, Thread
 from lg_context.checkpoint.thread_cache import ThreadCache
+from lg_context.provenance import PLAN
 from lg_context.recent import Recent
 from lg_context.upstream.beta import refuse_unknown
 from lg_context.upstream.channels import COMMAND_TASK, TRIGGERS
@@ -197,7 +198,8 @@ class Engine:
 
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, task_path: str) -> None:
         at = Address.of(config)
-        is_minor = task_path == START_PATH or is_bookkeeping(name for name, _ in writes)
+        # A node that writes the plan is ours and safe to repeat, and its step's checkpoint follows.
+        is_minor = task_path == START_PATH or any(name == PLAN for name, _ in writes)
         with self.putting(at, self.runs.of(config), is_minor=is_minor) as put:
             if put is None:
                 return

@@ -1,6 +1,7 @@
 """`lg-context replay`: what management would do to recorded conversations."""
 
 import ast
+import gc
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -89,6 +90,7 @@ def replay(sources: tuple[str, ...], is_sweep: bool, as_json: bool, **chosen: An
         plots.check(chosen["plot"])
     try:
         recordings = _recordings(sources, chosen, notes)
+        gc.freeze()  # Or each full collection would walk all of the messages again.
         tariff, played = _tariff(recordings, chosen, notes), Replay(recordings)
         trials = _trials(played, settings, tariff, is_sweep=is_sweep)
         for where in trials[0].outcome.refused:
@@ -96,6 +98,7 @@ def replay(sources: tuple[str, ...], is_sweep: bool, as_json: bool, **chosen: An
     except SettingsError as error:
         raise click.BadParameter(plain(error), param_hint="--options") from None
     finally:
+        gc.unfreeze()
         for line in notes.lines():
             click.echo(plain(line), err=True)
     if not trials[0].outcome.calls:

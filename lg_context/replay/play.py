@@ -1,5 +1,6 @@
 """Playing a recording through `build_agent`'s nodes. The replies are the recorded ones."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -120,7 +121,7 @@ class Replay:
 
 
 def _steps(recording: Recording) -> Iterator[Step]:
-    budget, messages = Budget(1, tools=recording.tools), recording.messages
+    budget, messages = Budget(sys.maxsize, tools=recording.tools), recording.messages
     meter, sources, done = Meter(budget.counter.part), Sources(), 0
     head = Head(None, budget.system_tokens() + budget.tool_tokens())
     for at, reply in enumerate(messages):

@@ -134,7 +134,8 @@ class Index:
         if texts.shelf and len(waiting) >= BATCH:
             _restore(scope, texts, waiting, (yield from texts.shelf.load()))
             waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)
-        for at in range(0, min(len(waiting), EMBEDDED_IN_A_SEARCH), BATCH):
+        del waiting[EMBEDDED_IN_A_SEARCH:]
+        for at in range(0, len(waiting), BATCH):
             pieces = texts.pieces(batch := waiting[at : at + BATCH])
             vectors = yield within(timeout, call(self.embeddings, "embed_documents", pieces))
             _attach(scope, [passage for passage, _ in batch], vectors)

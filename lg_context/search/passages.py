@@ -19,7 +19,7 @@ class Passage:
     size: int
     """The passage's length in bytes of UTF-8."""
     terms: bytes
-    """A 64-bit hash of each term, which Python salts for this process."""
+    """A 64-bit hash of each term, in rising order. Python salts them for this process."""
     vector: bytes = b""
     """Its unit vector as 32-bit floats, or empty until it is embedded."""
     is_saved: bool = False
@@ -27,7 +27,7 @@ class Passage:
 
     @classmethod
     def of(cls, text: str, start: int = 0) -> "Passage":
-        hashes = array("q", map(hash, terms(text))).tobytes()
+        hashes = array("q", sorted(map(hash, terms(text)))).tobytes()
         return cls(start, start + len(text), _size(text), hashes)
 
     @property

@@ -44,8 +44,7 @@ def worth_quoting(
     of those, match the request too. A second query, the previous turn, ignores the rivals because
     the prompt always matches it. `sought` says that the request asks for something earlier.
     """
-    among = ~np.isin(found.corpus.owners, list(whole))
-    shown = np.isin(found.corpus.owners, list(rivals))
+    among, shown = ~_of_texts(found, whole), _of_texts(found, rivals)
     scores, confidence = np.zeros(len(among)), 0.0
     for match in found.matches:
         if sure := _confidence(match, among, shown & (match is found.matches[0]), sought):
@@ -60,6 +59,13 @@ def worth_quoting(
     cutoff = np.interp(confidence, (0, 1), (CUTOFF_UNSURE, CUTOFF_SURE))
     rows = best(spread, float(cutoff * spread.max()))
     return Quotable(rows, confidence, int(found.corpus.sizes @ among))
+
+
+def _of_texts(found: Found, positions: Collection[int]) -> Mask:
+    """Which passages come from the texts at these positions."""
+    texts = np.zeros(len(found.corpus.keys), bool)
+    texts[list(positions)] = True
+    return texts[found.corpus.owners]
 
 
 def _confidence(match: Match, among: Mask, shown: Mask, sought: bool) -> float:

@@ -18,6 +18,8 @@ NEARER = 0.08
 """Nearness is 0 unless a passage's plain cosine is this share of the way from the mean to 1."""
 WHOLE = 10
 """A passage with this many rare terms of a query covers it fully, however long the query is."""
+RANKED = 1000
+"""No more than about so many passages are put in order, since no prompt takes more."""
 UNSORTED = 4000
 """`Corpus.unsorted` is merged into `Corpus.sorted` once it has more than this many terms."""
 
@@ -34,8 +36,8 @@ class Corpus(NamedTuple):
     """For each passage, `sizes` has its length in bytes and `lengths` its number of terms."""
     sorted: Numbers
     unsorted: Numbers
-    """Both arrays have a column per occurrence of a term: its hash, and its passage's position. New
-    terms wait in `unsorted`, which is scanned, so that not every turn has to sort them all."""
+    """Both arrays have a column for each term of each passage: its hash, the passage's position and
+    how often it is there. New terms wait in `unsorted`, so that not every turn sorts them all."""
 
     def of(self, keys: list[int], read: Callable[[int], list[Passage]]) -> "Corpus":
         """The corpus for `keys`, reusing this one if they only add to its texts."""
@@ -47,7 +49,7 @@ class Corpus(NamedTuple):
         lengths = _lengths([passage.terms for passage in new]) // 8
         terms = np.frombuffer(b"".join([passage.terms for passage in new]), np.int64)
         rows = np.repeat(np.arange(len(new)) + len(old.passages), lengths)
-        ordered, rest = old.sorted, np.concatenate([old.unsorted, [terms, rows]], axis=1)
+        ordered, rest = old.sorted, np.hstack([old.unsorted, _counted(terms, rows)])
         if old.keys and rest.shape[1] > UNSORTED:
             ordered, rest = np.concatenate([ordered, rest], axis=1), EMPTY.unsorted
             ordered = np.take(ordered, np.argsort(ordered[0], kind="stable"), axis=1)
@@ -55,12 +57,15 @@ class Corpus(NamedTuple):
         owners, sizes, lengths = map(np.concatenate, columns)
         return Corpus(keys, old.passages + new, owners, sizes, lengths, ordered, rest)
 
-    def rows_with(self, term: int) -> Numbers:
-        """The positions of the passages that hold a term, once for each occurrence."""
-        start, end = self.sorted[0].searchsorted(term), self.sorted[0].searchsorted(term, "right")
-        return np.concatenate(
-            [self.sorted[1, start:end], self.unsorted[1][self.unsorted[0] == term]]
-        )
+    def occurrences(self, terms: Numbers) -> Numbers:
+        """The columns of these sorted terms, each with its position among them for its hash."""
+        hashes, recent = self.sorted[0], self.unsorted
+        starts, ends = hashes.searchsorted(terms), hashes.searchsorted(terms, "right")
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        is_wanted = terms.take(terms.searchsorted(recent[0]), mode="clip") == recent[0]
+        found = np.hstack([*(self.sorted[:, a:b] for a, b in spans), recent[:, is_wanted]])
+        found[0] = terms.searchsorted(found[0])
+        return found
 
     def unembedded(self, width: int, most: int) -> list[tuple[Passage, int]]:
         """The passages that lack a vector of `width` bytes, latest first, with their `owners`.
@@ -74,7 +79,7 @@ class Corpus(NamedTuple):
         return list(found.values())
 
 
-_NONE, _NO_TERMS = np.zeros(0, np.int64), np.zeros((2, 0), np.int64)
+_NONE, _NO_TERMS = np.zeros(0, np.int64), np.zeros((3, 0), np.int64)
 EMPTY = Corpus([], [], _NONE, _NONE, _NONE, _NO_TERMS, _NO_TERMS)
 
 
@@ -107,7 +112,17 @@ def fused(keywords: Scores, meaning: Scores, weight: float) -> Scores:
 def best(scores: Scores, least: float = 0) -> list[int]:
     """The positions of the scores above `least`, best first. In a tie, the later comes first."""
     rows = np.flatnonzero(scores > least)
+    if len(rows) > RANKED:
+        rows = rows[scores[rows] >= np.partition(scores[rows], -RANKED)[-RANKED]]
     return rows[np.argsort(scores[rows], kind="stable")[::-1]].tolist()  # type: ignore[no-any-return]
+
+
+def _counted(terms: Numbers, rows: Numbers) -> Numbers:
+    """The columns for these occurrences. A passage's terms are sorted, so equal ones adjoin."""
+    is_first = np.ones(len(terms), bool)
+    is_first[1:] = (terms[1:] != terms[:-1]) | (rows[1:] != rows[:-1])
+    firsts = np.flatnonzero(is_first)
+    return np.array([terms[firsts], rows[firsts], np.diff(firsts, append=len(terms))], np.int64)
 
 
 def _lengths(items: Sequence[Sized]) -> NDArray[np.int64]:
@@ -119,21 +134,20 @@ def _scaled(scores: Scores) -> Scores:
 
 
 def _keywords(corpus: Corpus, query: Passage) -> tuple[Scores, Scores]:
-    wanted, lengths = sorted(set(np.frombuffer(query.terms, np.int64).tolist())), corpus.lengths
+    wanted, lengths = np.unique(np.frombuffer(query.terms, np.int64)), corpus.lengths
     count = len(lengths)
-    if not (wanted and lengths.any()):
+    if not (len(wanted) and lengths.any()):
         return np.zeros(count), np.zeros(count)
-    found = [corpus.rows_with(term) + number * count for number, term in enumerate(wanted)]
-    pairs, times = np.unique(np.concatenate(found), return_counts=True)
-    term, row = np.divmod(pairs, count)
+    term, row, times = corpus.occurrences(wanted)
     holders = np.bincount(term, minlength=len(wanted))
     rarity = np.log1p((count - holders + 0.5) / (holders + 0.5))
-    saturated = times * (K1 + 1) / (times + K1 * (1 - B + B * lengths[row] / lengths.mean()))
-    bm25 = np.bincount(row, rarity[term] * saturated, count).astype(np.float64)
+    weights, damping = rarity[term], K1 * (1 - B + B * lengths / lengths.mean())
+    saturated = times * (K1 + 1) / (times + damping[row])
+    bm25 = np.bincount(row, weights * saturated, count).astype(np.float64)
     # A query's term that no passage holds counts only as much as one that a single passage holds.
     rarest = np.log1p((count - 0.5) / 1.5)
     whole = min(np.minimum(rarity, rarest).sum(), WHOLE * rarest)
-    return bm25, np.bincount(row, rarity[term], count) / whole
+    return bm25, np.bincount(row, weights, count) / whole
 
 
 def _meaning(passages: Sequence[Passage], vector: bytes) -> tuple[Scores, Scores]:

@@ -16,7 +16,7 @@ def file_of(message: Any) -> str | None:
     call_id, text = field(message, "tool_call_id"), str(field(message, "content"))
     if not isinstance(call_id, str) or RESULTS_FOLDER not in text:
         return None
-    # A result may also just mention another's file, so the name must be made from its own call's id.
+    # A result may also just mention another's file, so the name must come from its own call's id.
     plain, hashed = re.sub(r"[./\\]", "_", call_id), sha256(call_id.encode(errors="replace"))
     name = f"(?:{re.escape(plain)}|call-{hashed.hexdigest()})"
     found = re.search(rf"[\w/.-]{{0,200}}{RESULTS_FOLDER}{name}(?![\w-])", text)

@@ -28,8 +28,8 @@ from lg_context.window.tokens.tokenizer import tokenizer
 
 PER_PROMPT, PER_TOOL = 3, 6
 """About so many tokens of a chat format's own frame the prompt and each tool's schema."""
-EXACT_UP_TO = 200_000
-"""Counting stops at so many tokens, or twice the budget if that is more, and estimates the rest."""
+EXACT_UP_TO = 30_000
+"""A text of more tokens than this, and than twice the budget, is only estimated."""
 USUAL_REPLY = 4096
 """The room kept for a reply if the model's profile gives none. Many providers default to it."""
 UNKNOWN_WINDOW = 24_000

@@ -10,6 +10,7 @@ from lg_context.window.results.lines import NO_DIGITS, WIDTH, failures, lines_of
 # These shares of the excerpt are judgements. The rest goes to lines that say something new.
 HEAD, TAIL, FAILURES, RARE, OUTLINE = 0.15, 0.12, 0.25, 0.25, 0.2
 SAMPLE = 400  # So many lines are enough to tell which words belong to a text's format.
+SAMPLED = 60_000  # Of long lines, fewer are read: about so many characters.
 FORMATS = (0.5, 0.03)  # A word in such a share of the lines is part of the format, and no value.
 USUAL = 4  # A format is usual if more lines of the sample than this have it.
 REGULAR = 0.8  # A text is a log or a table if so many of its lines have one of a few formats.
@@ -89,7 +90,7 @@ def _by_format(kinds: list[str], counts: Counter[str]) -> Iterator[list[int]]:
     """
     if len(counts) <= (1 - REGULAR) * len(kinds):
         yield _first_of_each(range(len(kinds)), kinds, counts)
-    sample = [frozenset(_WORD.findall(kind)) for kind in kinds[:: len(kinds) // SAMPLE + 1]]
+    sample = [frozenset(_WORD.findall(kind)) for kind in _sample(kinds)]
     uses, words = Counter(chain.from_iterable(sample)), dict[str, list[str]]()
     for share in FORMATS:
         frequent = frozenset(word for word, count in uses.items() if count > share * len(sample))
@@ -102,9 +103,13 @@ def _by_format(kinds: list[str], counts: Counter[str]) -> Iterator[list[int]]:
         yield _first_of_each(range(len(kinds)), formats, Counter(formats))
 
 
+def _sample(lines: list[str]) -> list[str]:
+    return lines[:: max(len(lines) // SAMPLE, sum(map(len, lines)) // SAMPLED) + 1]
+
+
 def _other_numbers(lines: list[str]) -> list[int]:
     """The first line to lack each number that nearly all lines have, such as a status of 200."""
-    sample = [set(_NUMBER.findall(line)) for line in lines[:: len(lines) // SAMPLE + 1]]
+    sample = [set(_NUMBER.findall(line)) for line in _sample(lines)]
     uses = Counter(chain.from_iterable(sample))
     usual = frozenset(number for number, count in uses.items() if count > NEARLY_ALL * len(sample))
     lacking = [" ".join(usual.difference(_NUMBER.findall(line))) for line in lines if usual]

@@ -39,11 +39,11 @@ def _parts(line: str, width: int) -> list[str]:
 
 def _cut(line: str, width: int) -> list[str]:
     parts, start = [], 0
+    breaks = [present for marks in _BREAKS if (present := [m for m in marks if m in line])]
     while len(line) - start > width:
         end = start + width
-        for marks in _BREAKS:
-            found = [(line.rfind(mark, start + 1, end), mark) for mark in marks]
-            if (last := max(found))[0] > 0:
+        for marks in breaks:
+            if (last := max([(line.rfind(mark, start + 1, end), mark) for mark in marks]))[0] > 0:
                 end = last[0] + len(last[1])
                 break
         parts.append(line[start:end])

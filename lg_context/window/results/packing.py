@@ -14,7 +14,7 @@ RUN = 4  # A repeat is looked for by this many lines in a row.
 SHORTEST_REPEAT = 400  # A run of fewer characters is hardly longer than the reference to it.
 REPEAT = "[... lines {first}-{last} of the earlier result {name} again ...]"
 
-_OPENING = re.compile(r'^[ \t]*(?=\{\s*"|\[\s*[\[{"])', re.M)
+_OPENING = re.compile(r'\n[ \t]*(?=\{\s*"|\[\s*[\[{"])')  # A search for `^` is far slower.
 _DUMP = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -31,8 +31,8 @@ def with_compact_json(text: str) -> str:
     if '"$' in text and any(f'"{key}"' in text for key in (COLUMNS, ROWS, SHARED)):
         return text
     pieces, done, tried = list[str](), 0, 0
-    for opening in _OPENING.finditer(text):
-        if (start := opening.end()) < tried:
+    for opening in _OPENING.finditer("\n" + text):
+        if (start := opening.end() - 1) < tried:
             continue
         try:
             value, end = _DECODER.raw_decode(text, start)

@@ -22,6 +22,8 @@ REMEMBERED = 100_000
 """Counts kept, in about 15 MB. That is the windows of a few thousand threads."""
 SLICE = 4096
 """Characters counted at once. Tokenizers take quadratic time on a long run with no break."""
+SAMPLES, SAMPLED = 24, 512
+"""A text that fits no prompt is read at so many places, for so many characters at each."""
 SEALED_A_TOKEN = 5
 """Encrypted text is billed as what it hides: four bytes a token, and a third more in base64."""
 SAMPLE = "Please send the report for order 4471 to my office before the end of next week. " * 8
@@ -36,20 +38,23 @@ class Counter:
         self._known, self._lock = FIFOCache[int, int](REMEMBERED), Lock()
 
     def count_up_to(self, ceiling: int) -> None:
-        self._ceiling = max(self._ceiling, ceiling)
+        if ceiling > self._ceiling:
+            with self._lock:  # A text that was only estimated may now fit a prompt.
+                self._ceiling, self._known = ceiling, FIFOCache(REMEMBERED)
 
     @property
     def may_block(self) -> bool:
         return tokenizer().loading
 
     def text(self, text: str) -> int:
-        """Exact up to the ceiling. Text beyond that fits no prompt, and is extrapolated."""
-        count, tokens = tokenizer().counter(), 0
-        for start in range(0, len(text), SLICE):
-            if tokens > self._ceiling:
-                return tokens * len(text) // start
-            tokens += count(text[start : start + SLICE])
-        return tokens
+        """Exact up to the ceiling. A text beyond that fits no prompt, and is judged by samples."""
+        count = tokenizer().counter()
+        if len(text) > max(self._ceiling, 2 * SAMPLES * SAMPLED):
+            starts = range(0, len(text) - SAMPLED, len(text) // SAMPLES)
+            rate = sum(count(text[at : at + SAMPLED]) for at in starts) / (len(starts) * SAMPLED)
+            if rate * len(text) > self._ceiling:
+                return round(rate * len(text))
+        return sum(count(text[start : start + SLICE]) for start in range(0, len(text), SLICE))
 
     def step(self, messages: Sequence[BaseMessage], is_plain: bool = False) -> int:
         """Tokens in one message, or in a model's calls together with their results."""
