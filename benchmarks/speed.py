@@ -1,6 +1,6 @@
 """The time of a whole turn through each interface, beside LangChain's agent, with instant models.
 
-    python -m benchmarks.speed [turns|grown|cold|waits|shapes|soak|start] [--postgres URL]
+    python -m benchmarks.speed [turns|shapes|why|cold|restart|waits|soak|start] [--postgres URL]
 
 The figures are means, and in brackets the 99th percentile. Contestants alternate, each in a
 process of its own, so that each pays for collecting its own garbage.
@@ -25,13 +25,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.middleware import PIIMiddleware, SummarizationMiddleware
+from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_openai_messages
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 
 from lg_context import (
     Budget,
@@ -80,25 +81,47 @@ def history(count, sentences=5):
 INSTANT = ScriptedModel(script=lambda _: text())
 
 
-def langchain(model, limit, saver, tools=(), summarizer=INSTANT):
+def langchain(model, limit, saver, tools=(), summarizer=INSTANT, redact=None):
     summarize = SummarizationMiddleware(summarizer, trigger=("tokens", int(0.75 * limit)))
-    return create_agent(model, tools, middleware=[summarize], checkpointer=saver)
+    masks = [PIIMiddleware(kind, apply_to_tool_results=True) for kind in redact or ()]
+    return create_agent(model, tools, middleware=[*masks, summarize], checkpointer=saver)
 
 
-def agent(model, limit, saver, tools=(), summarizer=INSTANT):
-    checkpointer = PurgingCheckpointer(saver)
-    return build_agent(model, tools, None, limit, summarizer, checkpointer=checkpointer)
+def agent(model, limit, saver, tools=(), summarizer=INSTANT, redact=None):
+    saver = PurgingCheckpointer(saver, redact=redact)
+    return build_agent(model, tools, None, limit, summarizer, checkpointer=saver, redact=redact)
 
 
-def middleware(model, limit, saver, tools=(), summarizer=INSTANT):
-    managed = [ContextMiddleware(limit, summarizer=summarizer)]
-    return create_agent(model, tools, middleware=managed, checkpointer=PurgingCheckpointer(saver))
+def middleware(model, limit, saver, tools=(), summarizer=INSTANT, redact=None):
+    managed = [ContextMiddleware(limit, summarizer=summarizer, redact=redact)]
+    saver = PurgingCheckpointer(saver, redact=redact)
+    return create_agent(model, tools, middleware=managed, checkpointer=saver)
 
 
 def nodes(model, limit, saver):
     budget, builder = Budget(limit), StateGraph(ContextState)
     builder.add_sequence([Summarize(INSTANT, budget), Trim(budget), CallModel(model, budget)])
     return builder.add_edge(START, "summarize").compile(checkpointer=PurgingCheckpointer(saver))
+
+
+def langchain_on_our_saver(model, limit, saver, tools=()):
+    return langchain(model, limit, PurgingCheckpointer(saver), tools)
+
+
+def agent_on_the_stock_saver(model, limit, saver, tools=()):
+    return build_agent(model, tools, None, limit, INSTANT, checkpointer=saver)
+
+
+def idle_nodes(model, limit, saver):
+    """What LangGraph alone takes for a graph like `nodes`, which keeps the whole chat."""
+    builder = StateGraph(MessagesState).add_sequence(
+        [
+            ("first", lambda state: {}),
+            ("second", lambda state: {}),
+            ("model", lambda state: {"messages": [model.invoke(state["messages"][-1:])]}),
+        ]
+    )
+    return builder.add_edge(START, "first").compile(checkpointer=saver)
 
 
 ALL, AMPLE = (langchain, agent, middleware, nodes), 2_000_000
@@ -147,13 +170,13 @@ def row(label, times):
     print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
-def apart(work, *arguments, rounds=1):
+def apart(work, *arguments, rounds=1, makers=ALL):
     """Each contestant's times, from rounds of `work` that they take in alternation."""
     with ExitStack() as stack:
-        pools = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in ALL]
-        times = [[] for _ in ALL]
+        pools = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in makers]
+        times = [[] for _ in makers]
         for _ in range(rounds):
-            for pool, make, taken in zip(pools, ALL, times, strict=True):
+            for pool, make, taken in zip(pools, makers, times, strict=True):
                 taken += pool.submit(finish, work, make, *arguments).result()
         return times
 
@@ -162,13 +185,13 @@ def finish(work, *arguments):
     return asyncio.run(work(*arguments))
 
 
-async def play(make, count, limit, backend, how, server, loaded=True):
-    """Bring a thread to nearly `count` messages, at once or turn by turn, and time its turns."""
+async def play(make, count, limit, backend, how, server):
+    """Bring a thread to nearly `count` messages, and time its turns."""
     timed = min(100, max(4, count // 10))
     async with AsyncExitStack() as stack:
         graph = make(INSTANT, limit, await open_saver(stack, backend, how, server))
-        await turn(graph, how, history(count - timed - 6) if loaded else ())
-        for _ in range(2 if loaded else (count - timed) // 2 - 1):
+        await turn(graph, how, history(count - timed - 6))
+        for _ in range(2):
             await turn(graph, how)
         return [await turn(graph, how) for _ in range(timed)]
 
@@ -177,23 +200,16 @@ async def turns(server):
     """With an ample budget nothing is compacted; with a small one LangChain deletes history."""
     print("| Messages, budget, store | LangChain | build_agent | Middleware | Own graph |")
     cases = [(10, AMPLE, "SQLite", "sync")]
-    cases += [(n, limit, "SQLite", "sync") for n in (400, 10_000) for limit in (AMPLE, 8000)]
+    cases += [(n, limit, "SQLite", "sync") for n in (400, 4000) for limit in (AMPLE, 32_000)]
     others = [("SQLite", "async"), ("SQLite", "streaming"), ("memory", "sync")]
     for backend, how in others + [("Postgres", "sync"), ("Postgres", "async")] * bool(server):
         cases += [
-            (n, limit, backend, how) for n, limit in ((400, AMPLE), (400, 8000), (10_000, 8000))
+            (n, limit, backend, how) for n, limit in ((400, AMPLE), (400, 32_000), (4000, 32_000))
         ]
     for count, limit, backend, how in cases:
-        rounds = {10: 50, 400: 6, 10_000: 2 if limit < AMPLE else 1}[count]
+        rounds = {10: 50, 400: 4, 4000: 1}[count]
         times = apart(play, count, limit, backend, how, server, rounds=rounds)
-        row(f"{count:,}, {'ample' if limit == AMPLE else '8,000'}, {backend} {how}", times)
-
-
-async def grown(server):
-    """As `turns`, on threads that grew turn by turn, whose replies carry our figures."""
-    for count, limit, rounds in ((400, AMPLE, 4), (400, 8000, 4), (4000, 8000, 1)):
-        times = apart(play, count, limit, "SQLite", "sync", None, False, rounds=rounds)
-        row(f"{count:,} grown, {'ample' if limit == AMPLE else '8,000'}, SQLite sync", times)
+        row(f"{count:,}, {'ample' if limit == AMPLE else f'{limit:,}'}, {backend} {how}", times)
 
 
 async def visit(make, folder, count, threads):
@@ -201,7 +217,7 @@ async def visit(make, folder, count, threads):
     path = Path(folder, make.__name__)
     is_new = not path.exists()
     with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
-        graph = make(INSTANT, 8000, SqliteSaver(connection))
+        graph = make(INSTANT, 32_000, SqliteSaver(connection))
         earlier = (history(count - 2) if is_new else () for _ in range(threads + 1))
         return [await turn(graph, earlier=some, thread=str(n)) for n, some in enumerate(earlier)][
             1:
@@ -210,10 +226,33 @@ async def visit(make, folder, count, threads):
 
 async def cold(server):
     """The first turn of a worker that has not seen the thread."""
-    for count, threads in ((400, 40), (10_000, 4)):
+    for count, threads in ((400, 30), (4000, 5)):
         with TemporaryDirectory() as folder:
             apart(visit, folder, count, threads)
-            row(f"{count:,}, 8,000, first turn", apart(visit, folder, count, threads))
+            row(f"{count:,}, 32,000, first turn", apart(visit, folder, count, threads))
+
+
+class RemoteEmbeddings(DeterministicFakeEmbedding):
+    """A test double that takes a tenth of a second for each call, as a hosted model may."""
+
+    model: str = "remote"
+
+    def embed_documents(self, texts):
+        time.sleep(0.1)
+        return super().embed_documents(texts)
+
+
+async def restart(server):
+    """A turn that recalls, when no vector was saved and after a restart."""
+    for count in (600, 2000):
+        async with AsyncExitStack() as stack:
+            saver = PurgingCheckpointer(await open_saver(stack, "SQLite", "sync"))
+            times = []
+            for earlier in (history(count), ()):
+                embeddings = RemoteEmbeddings(size=384)
+                graph = build_agent(INSTANT, [], None, 32_000, None, embeddings, None, saver)
+                times.append(await turn(graph, earlier=earlier))
+            print(f"{count:,} messages: {times[0]:,.0f} ms at first, {times[1]:,.0f} ms restarted")
 
 
 async def waits(server):
@@ -237,41 +276,54 @@ async def waits(server):
             print(f"| {limit:,}, {sentences} sentences, {how} | {peer:,.0f} ms | {cells} |")
 
 
+def fetch_once(prompt):
+    call = {"name": "tool_0", "args": {}, "id": uuid.uuid4().hex}
+    return AIMessage("", tool_calls=[call]) if prompt[-1].type == "human" else "Done."
+
+
+SHAPES = {
+    "One tool, a small result": (1, 5, 100, {}),
+    "The same, with redaction": (1, 5, 100, {"redact": ["email"]}),
+    "A 0.5 MB result": (1, 7500, 20, {}),
+    "A 5 MB result": (1, 75_000, 5, {}),
+    "100 tools": (100, 5, 50, {}),
+    "1,000 tools": (1000, 5, 20, {}),
+}
+"""The number of tools, the sentences in a result, the turns to time, and the agent's options."""
+
+
+async def use_a_tool(make, shape, how):
+    """Time turns with one tool call, each in a new thread and with a result never seen before."""
+    count, sentences, timed, options = SHAPES[shape]
+    results = [text(sentences) for _ in range(timed + 3)]
+    tools = [
+        StructuredTool.from_function(lambda: results.pop(), name=f"tool_{n}", description=text(2))
+        for n in range(count)
+    ]
+    async with AsyncExitStack() as stack:
+        saver = await open_saver(stack, "SQLite", how)
+        graph = make(ScriptedModel(script=fetch_once), 32_000, saver, tools, **options)
+        return [await turn(graph, how, thread=str(n)) for n in range(timed + 3)][3:]
+
+
 async def shapes(server):
     print("| Input | LangChain | build_agent | Middleware |")
+    for shape in SHAPES:
+        for how in ("sync", "async", "streaming"):
+            row(f"{shape}, {how}", apart(use_a_tool, shape, how, rounds=2, makers=ALL[:3]))
 
-    def fetch_once(prompt):
-        call = {"name": "tool_0", "args": {}, "id": uuid.uuid4().hex}
-        return AIMessage("", tool_calls=[call]) if prompt[-1].type == "human" else "Done."
 
-    def tools(count, result):
-        return [
-            StructuredTool.from_function(lambda: result(), name=f"tool_{n}", description=text(2))
-            for n in range(count)
-        ]
-
-    cases = [
-        ("A 0.5 MB tool result", tools(1, lambda: text(7_500)), 0, 6),
-        ("A 5 MB tool result", tools(1, lambda: text(75_000)), 0, 6),
-        ("100 tools", tools(100, text), 0, 12),
-        ("1,000 tools", tools(1000, text), 0, 12),
-        ("10,000 other threads", tools(1, text), 10_000, 40),
-    ]
-    for label, offered, threads, repeats in cases:
-        async with AsyncExitStack() as stack:
-            graphs = []
-            for make in (langchain, agent, middleware):
-                saver = await open_saver(stack, "SQLite", "sync")
-                graphs.append(make(ScriptedModel(script=fetch_once), 16_000, saver, offered))
-                saver.conn.execute("PRAGMA synchronous = OFF")
-                for number in range(threads):
-                    update = {"messages": history(2)}
-                    graphs[-1].update_state(
-                        {"configurable": {"thread_id": number}}, update, "model"
-                    )
-                saver.conn.execute("PRAGMA synchronous = FULL")
-            times = [[await turn(g, thread=f"t{n}") for g in graphs] for n in range(repeats)]
-            row(label, zip(*times[1:], strict=True))
+async def why(server):
+    """Where our time goes: in the checkpointer, in our nodes, or in LangGraph's own steps."""
+    print("| Input | LangChain | On our checkpointer | build_agent on the stock saver | On ours |")
+    makers = langchain, langchain_on_our_saver, agent_on_the_stock_saver, agent
+    for shape in ("One tool, a small result", "A 0.5 MB result", "100 tools"):
+        row(shape, apart(use_a_tool, shape, "sync", rounds=2, makers=makers))
+    print("| Messages, budget | LangChain | Three idle nodes on the stock saver | Own graph |")
+    for count, rounds in ((10, 50), (400, 4)):
+        arguments = count, 32_000, "SQLite", "sync", None
+        times = apart(play, *arguments, rounds=rounds, makers=(langchain, idle_nodes, nodes))
+        row(f"{count}, 32,000", times)
 
 
 async def soak(server):
@@ -308,13 +360,35 @@ async def start(server):
         for count in (10, 1000, 10_000):
             path = Path(folder, "chat.json")
             path.write_text(json.dumps(convert_to_openai_messages(history(count))))
-            began = time.perf_counter()
-            subprocess.check_output([Path(sys.executable).with_name("lg-context"), "replay", path])
-            print(f"lg-context replay, {count:,} messages: {time.perf_counter() - began:.1f} s")
+            command_line(f"{count:,} messages", "replay", path)
+        for threads in (100, 1000):
+            path = Path(folder, f"{threads}.db")
+            with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+                graph = agent(INSTANT, 32_000, SqliteSaver(connection))
+                for number in range(threads):
+                    await turn(graph, earlier=history(20), thread=str(number))
+            for name, *rest in (
+                ["replay"],
+                ["threads"],
+                ["find", "--kind", "card"],
+                ["expire-messages", "--older-than", "30d"],
+                ["purge", "--all-threads", "--kind", "card"],
+            ):
+                command_line(f"{threads:,} threads", name, path, *rest)
+
+
+def command_line(size, name, *arguments):
+    began = time.perf_counter()
+    command = [Path(sys.executable).with_name("lg-context"), name, *arguments]
+    status = subprocess.run(command, capture_output=True).returncode
+    assert status == (name == "find"), "only find, which finds nothing, exits with 1"
+    print(f"lg-context {name}, {size}: {time.perf_counter() - began:.1f} s", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (turns, grown, cold, waits, shapes, soak, start)}
+    parts = {
+        part.__name__: part for part in (turns, shapes, why, cold, restart, waits, soak, start)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts, default="turns")
     parser.add_argument("--postgres", metavar="URL", help="a server on which to create databases")

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 from uuid import uuid4
 
@@ -13,9 +13,10 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_context.flow import Flow, Request, blocking, run
 from lg_context.messages.calls import calls
+from lg_context.messages.fields import mark
 from lg_context.nodes.model import call_once
 from lg_context.pipeline import Options, Pipeline, arguments, check, own_tools
-from lg_context.provenance import PLAN
+from lg_context.provenance import OURS, PLAN
 from lg_context.replay.measures import Head, Meter, Sources, is_blind, words_kept
 from lg_context.replay.recording import Recording
 from lg_context.scripted import ScriptedModel
@@ -25,6 +26,8 @@ from lg_context.window.plan import Plan
 from lg_context.window.positions import positions_of
 from lg_context.window.prices import Tokens
 from lg_context.window.providers.tool_loading import way_for, with_loaded
+from lg_context.window.tokens.counter import PER_MESSAGE
+from lg_context.window.tokens.counter import Counter as TokenCounter
 from lg_context.window.window import Window
 
 FILLER = "The assistant has been working on the request, and has made some progress. "
@@ -135,7 +138,7 @@ def _play(
     messages: list[BaseMessage], steps: list[Step], pipeline: Pipeline, outcome: Outcome
 ) -> Iterator[None]:
     budget, plan, words = pipeline.budget, Plan(), None
-    meter = Meter(budget.counter.part)
+    meter = Meter(partial(_size, budget.counter))
     config: RunnableConfig = {"configurable": {"thread_id": uuid4().hex}}
     # A recording never changes, so each message is placed and hashed once, for all calls.
     positions = positions_of(messages, plan)
@@ -168,6 +171,12 @@ def _play(
     kept, written = words_kept(*words) if words else (0, 0)
     outcome.words_kept += kept
     outcome.words += written
+
+
+def _size(counter: TokenCounter, message: BaseMessage) -> int:
+    """Quotes are counted as a window counts them, by lines that it has mostly seen before."""
+    is_quote = mark(message, OURS) == "recall"
+    return PER_MESSAGE + counter.lines(message.text) if is_quote else counter.part(message)
 
 
 def _call(pipeline: Pipeline, window: Window, config: RunnableConfig) -> Flow[tuple[Window, Any]]:
