@@ -22,7 +22,8 @@ _EXTRA_PARAMETERS = ("model_kwargs", "extra_body", "additional_model_request_fie
 
 
 def is_function(given: Any) -> bool:
-    return callable(given) and not isinstance(given, Runnable | type)
+    # A message's `text` is a string that can also be called.
+    return callable(given) and not isinstance(given, Runnable | type | str)
 
 
 def per_run(name: str, given: T) -> T:

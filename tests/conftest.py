@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,3 +15,9 @@ def postgres_url():
     """A new, empty database on the server that LG_CONTEXT_TEST_POSTGRES names."""
     with scratch_postgres(postgres_server()) as url:
         yield url
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection of garbage walks all of the providers' imported classes again.
+    gc.collect()
+    gc.freeze()

@@ -63,7 +63,8 @@ def build_agent(
         forget: `True`, a `Forget` or a dict of its options, to act on "forget my key" first.
         state_schema: A `TypedDict` with further keys for the state, the input and the output.
         options: For `budget`, `select_tools`, `clear`, `summarize`, `recall` and `trim`, a dict
-            of that part's keyword arguments, or `False` to leave the node out.
+            of that part's keyword arguments, or `False` for any but the first and the last.
+            The other arguments are as for `create_agent`.
     """
     check(options)
     chat = given_model(model)

@@ -95,6 +95,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """A stored question with its answer, as `ResponseCache.entries` lists them."""
+
     id: int
     question: str
     answer: str
@@ -110,7 +112,7 @@ class CacheStats:
     exact_hits: int
     semantic_hits: int
     verified_hits: int
-    """Hits that a verifier allowed while the turn waited, which only release 0.1 did."""
+    """Hits that a verifier allowed. Only an older cache has any, as no hit now waits for one."""
     misses: int
     audits: int = 0
     """Would-be semantic hits that were sent to the model all the same. They count as misses."""

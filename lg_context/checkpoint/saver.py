@@ -149,9 +149,15 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
         """Erase messages from a thread's whole history, or redact a text wherever threads hold it.
 
         Args:
-            text: A string, a compiled pattern, or a list of them.
+            thread_id: The one thread to go through.
+            message_ids: The messages to erase whole. A tool call takes its results along.
+            text: In place of `message_ids`, a string, a compiled pattern, or a list of them.
             kinds: Any of `"card"`, `"email"`, `"iban"` and `"api_key"`.
             where: In place of `thread_id`, the threads with this in a checkpoint's metadata.
+            all_threads: In place of both, every thread.
+            drop_summaries: Also erase a summary that has replaced one of the messages.
+            dry_run: Count, and change nothing.
+            progress: Is told after each thread how many are done, and how many there are.
 
         Raises:
             SummarizedError: A `persist=True` summary replaced one of the messages, and
@@ -237,6 +243,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     @blocking_form
     def delete_thread(self, thread_id: str) -> Flow[Receipt]:  # type: ignore[override]
+        """Delete a thread, with its subgraphs and its cache entries."""
         sweep = Sweep(self.engine, Selection([thread_id]))
         receipt = yield sweep.request(self.engine.delete, str(thread_id), False)
         return (yield sweep.request(self.engine.finish, receipt, rewrite_now=False))  # type: ignore[no-any-return]
@@ -282,6 +289,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     @blocking_form
     def delete_for_runs(self, run_ids: Sequence[str]) -> Flow[Receipt]:  # type: ignore[override]
+        """Delete the checkpoints of these runs, and erase what only they held."""
         find = partial(self.engine.runs_by_thread, listed("run_ids", run_ids))
         doomed = yield call(self.engine.database, "call", find)
 
@@ -293,6 +301,7 @@ class PurgingCheckpointer(BaseCheckpointSaver[Any]):
 
     @operation
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread's whole history to a new id. An erasure in one leaves the other alone."""
         self.engine.copy_thread(str(source_thread_id), str(target_thread_id))
 
     @operation

@@ -49,11 +49,20 @@ class State(AgentState[Any]):
 
 
 class ContextMiddleware(AgentMiddleware[State, Any]):
-    """Manages each model call's window as `build_agent` does, and takes the same options.
+    """Manages each model call's window as `build_agent` does.
 
     With a summarizer, embeddings, a cache, `redact` or tools to select from, it acts after all
     other middleware wherever it is listed, so that it handles what they mask, filter or add.
     Otherwise it acts in its place.
+
+    Args:
+        max_input_tokens: By default, from the profile of each request's model.
+        summarizer: A cheaper model for summaries. With none, they are a log.
+        embeddings: Adds meaning to keywords, for recall and tool selection.
+        cache: Answers repeated questions in place of the model.
+        redact: What no model, summarizer, embedding or cache is sent, as for `Redact`.
+        cache_breakpoints: Mark what to cache, for providers that cache nothing unasked.
+        options: The nodes' options, as for `build_agent`.
     """
 
     state_schema = State

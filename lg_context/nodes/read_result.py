@@ -26,7 +26,10 @@ Answer = tuple[str, dict[str, Any] | None]
 
 
 def read_result_tool(*, page_tokens: int = 1000, messages_key: str = "messages") -> BaseTool:
-    """Give it to `Budget` and to your `ToolNode`, and placeholders will point to it."""
+    """Lets the model read a shortened or folded result again, in pages of `page_tokens`.
+
+    Give it to `Budget` and to your `ToolNode`, and placeholders will point to it.
+    """
     whole_number("page_tokens", page_tokens, least=1)
 
     def read(

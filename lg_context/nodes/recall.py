@@ -135,7 +135,10 @@ def recall_tool(
     timeout: float = TIMEOUT,
     messages_key: str = "messages",
 ) -> BaseTool:
-    """Lets the model search what has left its prompt. Give it to `Budget` and your `ToolNode`."""
+    """Lets the model search what has left its prompt. Give it to `Budget` and your `ToolNode`.
+
+    It returns up to `max_tokens`. `embeddings` and `timeout` are as for `Recall`.
+    """
     whole_number("max_tokens", max_tokens, least=1)
     searcher = Searcher(RECALL_TOOL, embeddings, timeout)
     # A tool is given the state's own messages, so any that middleware masks must not be embedded.
@@ -222,8 +225,8 @@ def _search(
     if len(whole) == len(messages):
         return Hits(messages, [])
     thread = thread_of(prompt, config)
-    shelf = SavedVectors.of(searcher.index.embeddings, config, prompt.positions.ids[start:end])
-    texts = Texts(thread, prompt.hashes()[start:end], lambda at: _searchable(messages[at]), shelf)
+    archive = SavedVectors.of(searcher.index.embeddings, config, prompt.positions.ids[start:end])
+    texts = Texts(thread, prompt.hashes()[start:end], lambda at: _searchable(messages[at]), archive)
     found = yield from searcher.search(texts, queries, thread)
     # An earlier request is no rival, since it may be this same question and holds no answer.
     rivals = [i for i in whole if not (asked or start + i < prompt.head or is_request(messages[i]))]

@@ -21,7 +21,7 @@ CHANNEL = "vectors"
 
 
 class SavedVectors(NamedTuple):
-    """It is an `index.Shelf`."""
+    """It is an `index.Archive`."""
 
     saver: Any
     namespace: str

@@ -28,7 +28,7 @@ TOOLS = ("tools",)
 """The scope under which tools are indexed. It is a tuple, so that it equals no thread's id."""
 
 
-class Shelf(Protocol):
+class Archive(Protocol):
     """Where a thread's vectors outlast the process, each under a digest of its passage."""
 
     def load(self) -> Flow[dict[bytes, bytes]]: ...
@@ -44,7 +44,7 @@ class Texts(NamedTuple):
     """The group that the texts are indexed and dropped with: a thread's id, or `TOOLS`."""
     keys: list[int]
     read: Callable[[int], str]
-    shelf: Shelf | None = None
+    archive: Archive | None = None
 
     def pieces(self, placed: Sequence[tuple[Passage, int]]) -> list[str]:
         """The text of each passage, given with the position of its owner."""
@@ -60,7 +60,7 @@ class Scope:
     """The texts that were searched last, which the next search usually only extends."""
     memory: int = OVERHEAD  # In bytes.
     unsaved: int = 0
-    """How many passages were embedded since vectors were last put on the shelf."""
+    """How many passages were embedded since vectors were last put in the archive."""
 
     def passages(self, key: int, read: Callable[[], list[Passage]]) -> list[Passage]:
         if (known := self.texts.get(key)) is None:
@@ -131,8 +131,8 @@ class Index:
         width = max(len(passage.vector) for passage in asked.values())
         waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)
         # Fewer than a batch are as quick to make again as to load, and are not worth a write.
-        if texts.shelf and len(waiting) >= BATCH:
-            _restore(scope, texts, waiting, (yield from texts.shelf.load()))
+        if texts.archive and len(waiting) >= BATCH:
+            _restore(scope, texts, waiting, (yield from texts.archive.load()))
             waiting = corpus.unembedded(width, EMBEDDED_OF_A_TEXT)
         del waiting[EMBEDDED_IN_A_SEARCH:]
         for at in range(0, len(waiting), BATCH):
@@ -140,9 +140,9 @@ class Index:
             vectors = yield within(timeout, call(self.embeddings, "embed_documents", pieces))
             _attach(scope, [passage for passage, _ in batch], vectors)
             scope.unsaved += len(batch)
-        if texts.shelf and scope.unsaved >= BATCH:
+        if texts.archive and scope.unsaved >= BATCH:
             scope.unsaved = 0
-            yield from _save(texts.shelf, texts, corpus)
+            yield from _save(texts.archive, texts, corpus)
 
 
 def _digest(piece: str) -> bytes:
@@ -161,7 +161,7 @@ def _restore(
             passage.is_saved = True
 
 
-def _save(shelf: Shelf, texts: Texts, corpus: "Corpus") -> Flow[None]:
+def _save(archive: Archive, texts: Texts, corpus: "Corpus") -> Flow[None]:
     """Save in small batches, since erasing a message costs the vectors of its whole batch."""
     from lg_context.vectors import halved
 
@@ -170,7 +170,9 @@ def _save(shelf: Shelf, texts: Texts, corpus: "Corpus") -> Flow[None]:
     for at in range(0, len(new), SAVED_AT_ONCE):
         batch = new[at : at + SAVED_AT_ONCE]
         keys, vectors = map(_digest, texts.pieces(batch)), (halved(p.vector) for p, _ in batch)
-        yield from shelf.save(dict(zip(keys, vectors, strict=True)), {owner for _, owner in batch})
+        yield from archive.save(
+            dict(zip(keys, vectors, strict=True)), {owner for _, owner in batch}
+        )
         for passage, _ in batch:
             passage.is_saved = True
 

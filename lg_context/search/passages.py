@@ -23,7 +23,7 @@ class Passage:
     vector: bytes = b""
     """Its unit vector as 32-bit floats, or empty until it is embedded."""
     is_saved: bool = False
-    """Whether that vector is on the thread's shelf."""
+    """Whether that vector is in the thread's archive."""
 
     @classmethod
     def of(cls, text: str, start: int = 0) -> "Passage":

@@ -42,7 +42,7 @@ SystemPrompt = str | SystemMessage | Callable[[Any, Any], Any] | None
 
 
 class BudgetError(ValueError):
-    """What a prompt must hold is larger than its budget."""
+    """What a prompt must hold is larger than its budget. `needed` and `limit` are tokens."""
 
     def __init__(self, message: str, needed: int = 0, limit: int = 0) -> None:
         super().__init__(message)

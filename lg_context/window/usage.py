@@ -34,6 +34,7 @@ class Usage:
     cacheable_tokens: int = 0
     """Input that repeated the start of the previous prompt."""
     parts: Mapping[str, int] = field(default_factory=dict)
+    """Input by part of the prompt: system, tools, request, words, summary, recall and history."""
     unmanaged_tokens: int = 0
     unmanaged_cacheable_tokens: int = 0
     provider_input_tokens: int = 0
@@ -112,6 +113,7 @@ class Usage:
 
     @property
     def advice(self) -> str | None:
+        """What to change, if summaries fire too often or never."""
         if self.summaries >= TOO_OFTEN and 0 < self.calls < TOO_OFTEN * self.summaries:
             return (
                 f"Summaries fire every {self.calls / self.summaries:.1f} calls, and each voids the "

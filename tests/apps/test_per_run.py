@@ -209,3 +209,7 @@ def test_an_outage_costs_the_first_model_no_history(order):
     send(graph, [*chat(20), user("One.")])
     send(graph, "Two.")
     assert (len(first.prompts[-1]), summarizer.prompts) == (43, [])
+
+
+def test_a_messages_text_is_a_system_prompt_and_no_function():
+    assert Budget(100, system_prompt=user("Be brief.").text).system_prompt.content == "Be brief."

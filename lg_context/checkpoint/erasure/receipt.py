@@ -42,13 +42,14 @@ class Receipt:
     checkpoints: int = 0
     """Checkpoints deleted."""
     threads: int = 0
+    """How many threads were changed or deleted."""
     thread_ids: tuple[str, ...] = ()
-    """How many threads were changed or deleted, and which."""
     searched: int = 0
     """How many threads were looked at."""
 
     @property
     def complete(self) -> bool:
+        """Whether all that was asked for is gone: nothing is unknown, unreached or remaining."""
         return not (self.dry_run or self.unreached or self.not_found or self.remaining)
 
     @property
@@ -58,9 +59,11 @@ class Receipt:
         return any((*counts, self.checkpoints))
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields, and `complete`."""
         return asdict(self) | {"complete": self.complete}
 
     def to_json(self) -> str:
+        """One line of JSON, to keep as a record of the erasure."""
         return json.dumps(self.to_dict())
 
 

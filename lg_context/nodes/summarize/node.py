@@ -43,12 +43,12 @@ class Summarize(Editor):
 
     Args:
         model: Writes the summaries. With none, they are a log of what was said and done.
-        budget: By default, that of `model`'s profile.
+        budget: The agent's. Without one, the window in the profile of this `model` is taken.
         trigger: `("tokens", n)`, `("messages", n)` or `("fraction", f)`. A list means any of
             them, and a dict all. A prompt over its budget always triggers.
         keep: How much recent history stays word for word.
         prompt: Must hold `{messages}`, and may hold `{words}`, the length wanted.
-        summary_tokens: The most that the summary may take; past that it is folded.
+        summary_tokens: The most that the summary may take; past that it is condensed.
         ledger_tokens: The size of the list of identifiers that left the prompt; 0 for none.
         chunk_tokens: The most that `model` reads at once. By default, from its profile.
         timeout: Seconds to wait for each call of `model`.
