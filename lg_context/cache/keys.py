@@ -47,6 +47,15 @@ class History:
         return [kind, message.name, stable_extras(message), details]
 
 
+def is_data(value: Any) -> bool:
+    """Whether a value can be part of a key, as an id can and a connection cannot."""
+    try:
+        _SERDE.dumps_typed(value)
+    except TypeError:
+        return False
+    return True
+
+
 def with_state(key: Key, values: Mapping[str, Any]) -> Key:
     """The key for a prompt together with other values of the state, if there are any."""
     # A repr would not do, as that of an array or a table leaves out its middle.

@@ -43,7 +43,7 @@ def as_data(trials: Sequence[Trial], best: Trial | None, tariff: Tariff) -> dict
 
     data = {"calls": list(map(of_call, trials[0].outcome.calls)), **of_trial(trials[0])}
     swept = {"sweep": list(map(of_trial, trials)), "best": of_trial(best)} if best else {}
-    return data | {"prices": _prices(tariff)} | swept
+    return data | {"prices": _prices(trials[0], tariff)} | swept
 
 
 def unmanaged_bill(trial: Trial, tariff: Tariff) -> float:
@@ -71,7 +71,7 @@ def show(console: Console, trial: Trial, tariff: Tariff) -> None:
         ("The user's words kept", "100%", _share(outcome.kept_share)),
     ]
     console.print(_table((f"{len(calls):,} calls", "Unmanaged", "Managed"), totals, left=0))
-    console.print(Text(f"\nPrices: {_prices(tariff)}."), soft_wrap=True)
+    console.print(Text(f"\nPrices: {_prices(trial, tariff)}."), soft_wrap=True)
 
 
 def show_sweep(console: Console, trials: Sequence[Trial], best: Trial, tariff: Tariff) -> None:
@@ -86,7 +86,7 @@ def show_sweep(console: Console, trials: Sequence[Trial], best: Trial, tariff: T
     console.print(_table(headings, rows, left=4))
     summarizer = "summarizer=summarizer, " * best.settings.has_summarizer
     line = f"build_agent(model, tools, {summarizer}{as_python(best.settings)})"
-    ending = f"\nPrices: {_prices(tariff)}.\nThe best is marked *:\n\n    {plain(line)}"
+    ending = f"\nPrices: {_prices(trials[0], tariff)}.\nThe best is marked *:\n\n    {plain(line)}"
     console.print(Text(ending), soft_wrap=True)
 
 
@@ -99,12 +99,13 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, left: int)
     return table
 
 
-def _prices(tariff: Tariff) -> str:
-    if tariff.model:
-        return f"those listed for {plain(tariff.model)}"
+def _prices(trial: Trial, tariff: Tariff) -> str:
     if tariff.prices is not USUAL:
         return "yours"
-    return "no model's, but $1 for a million input tokens and $5 for output"
+    models = set(map(tariff.model_of, trial.outcome.calls))
+    listed = f"those listed for {plain(', '.join(sorted(filter(None, models))))}"
+    usual = "$1 for a million input tokens and $5 for output, where no model's are known"
+    return "; ".join([listed] * any(models) + [usual] * ("" in models))
 
 
 def _dollars(amount: float) -> str:

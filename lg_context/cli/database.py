@@ -79,6 +79,9 @@ def connect(target: str, write: bool) -> sqlite3.Connection:
     if not Path(target).is_file():
         raise click.ClickException(f"There is no file {plain(target)}.")
     uri = f"{Path(target).absolute().as_uri()}?mode={'rw' if write else 'ro'}"
+    # Even a reader makes a log beside the file. Where none can be made, nobody is writing either.
+    if not (write or os.access(Path(target).parent, os.W_OK) or Path(f"{target}-wal").exists()):
+        uri += "&immutable=1"
     return sqlite3.connect(uri, uri=True, check_same_thread=False, timeout=30)
 
 

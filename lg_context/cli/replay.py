@@ -3,27 +3,22 @@
 import ast
 import gc
 import json
-from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
-from langchain_core.messages import SystemMessage
 from rich.console import Console
 
-from lg_context.cli import accounts, options, plots, stored
-from lg_context.cli.database import open_checkpointer, plain, progress, progress_bar
-from lg_context.replay import files, sweep
-from lg_context.replay.forms import recording_of, schemas_of
+from lg_context.cli import accounts, options, plots
+from lg_context.cli.database import plain, progress_bar
+from lg_context.cli.sources import read_sources
+from lg_context.replay import sweep
 from lg_context.replay.play import Outcome, Replay, Settings, SettingsError
-from lg_context.replay.recording import Notes, Recording, TranscriptError
+from lg_context.replay.recording import Notes
 from lg_context.replay.tariff import Tariff, is_listed
 from lg_context.window.prices import OUTPUT, Prices
 
-SQLITE = b"SQLite format 3\0"
-TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
+TEXT_FILE = click.File("rb")
 
 
 def parse_keywords(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
@@ -82,17 +77,17 @@ def replay(sources: tuple[str, ...], is_sweep: bool, as_json: bool, **chosen: An
     """Show what SOURCES cost and keep, with and without management.
 
     Each is a checkpoint database (a SQLite file or a Postgres URL), a transcript of OpenAI,
-    Anthropic or LangChain messages, or a log of Claude Code or Codex. `-` is standard input.
+    Anthropic or LangChain messages, or a log of Claude Code or Codex. A folder gives its JSON
+    and JSON Lines files, and `-` is standard input.
     Nothing is written to them, and no model is called.
     """
-    settings, notes = _settings(chosen), Notes()
+    settings, tariff, notes = _settings(chosen), _tariff(chosen), Notes()
     if chosen["plot"]:
         plots.check(chosen["plot"])
     try:
-        recordings = _recordings(sources, chosen, notes)
+        recordings = read_sources(sources, chosen, notes)
         gc.freeze()  # Or each full collection would walk all of the messages again.
-        tariff, played = _tariff(recordings, chosen, notes), Replay(recordings)
-        trials = _trials(played, settings, tariff, is_sweep=is_sweep)
+        trials = _trials(Replay(recordings), settings, tariff, is_sweep=is_sweep)
         for where in trials[0].outcome.refused:
             notes.add("Left out of both bills, as its request alone is over the budget", where)
     except SettingsError as error:
@@ -120,63 +115,7 @@ def _settings(chosen: dict[str, Any]) -> Settings:
     return Settings(size, given, has_summarizer=bool(chosen["summarizer"]))
 
 
-def _recordings(sources: Collection[str], chosen: dict[str, Any], notes: Notes) -> list[Recording]:
-    found: list[Recording] = []
-    for source in sources:
-        own = Notes()
-        # A URL may hold a password, so it is never repeated.
-        name = (
-            "" if len(sources) == 1 else " in the database" if "://" in source else f" in {source}"
-        )
-        try:
-            found += _read(source, chosen, own)
-        except (TranscriptError, OSError) as error:
-            if len(sources) == 1:
-                raise click.ClickException(plain(error)) from None
-            own.add(f"Left out. {str(error).rstrip('.')}", "all")
-        finally:
-            for reason, places in own.items():
-                notes.setdefault(reason, []).extend(place + name for place in places)
-    if not any(m.type == "ai" for recording in found for m in recording.messages[1:]):
-        said = "no reply of an assistant" if any(r.messages for r in found) else "no messages"
-        raise click.ClickException(f"There is no call to count, as the source holds {said}.")
-    system = chosen["system_prompt"] and chosen["system_prompt"].read()
-    tools = chosen["tools"] and _tools(chosen["tools"], notes)
-    for recording in found:
-        recording.tools = tools or recording.tools
-        if system:
-            start = next((n for n, m in enumerate(recording.messages) if m.type != "system"), 0)
-            recording.messages[:start] = [SystemMessage(system, id="the system prompt")]
-    return found
-
-
-def _read(source: str, chosen: dict[str, Any], notes: Notes) -> list[Recording]:
-    if "://" not in source:
-        with click.open_file(source, "rb") as file:
-            if source == "-" or not file.peek().startswith(SQLITE):  # type: ignore[attr-defined]
-                if chosen["thread_ids"] or chosen["where"]:
-                    raise click.UsageError(
-                        "--thread and --where choose among a database's threads."
-                    )
-                return files.read(file, notes)
-    with open_checkpointer(source) as checkpointer:
-        which = chosen["thread_ids"], chosen["where"], chosen["sample"]
-        chats = (
-            stored.conversation(checkpointer, thread_id, chosen["messages_key"], notes)
-            for thread_id in progress(stored.sampled(checkpointer, *which, notes), "Reading")
-        )
-        return [recording_of(chat, {}, notes) for chat in chats]
-
-
-def _tools(file: IO[str], notes: Notes) -> list[dict[str, Any]]:
-    try:
-        given = json.load(file)
-    except (ValueError, RecursionError):
-        raise click.BadParameter("this file is not JSON.", param_hint="--tools") from None
-    return schemas_of(given.get("tools", given) if isinstance(given, dict) else given, notes)
-
-
-def _tariff(recordings: Sequence[Recording], chosen: dict[str, Any], notes: Notes) -> Tariff:
+def _tariff(chosen: dict[str, Any]) -> Tariff:
     tariff = Tariff(chosen["model"], chosen["summarizer"])
     if prices := chosen["prices"]:
         try:
@@ -185,18 +124,12 @@ def _tariff(recordings: Sequence[Recording], chosen: dict[str, Any], notes: Note
             given = Prices(**{"output": OUTPUT * prices.get("input", 1), **prices})
         except TypeError as error:
             raise click.BadParameter(f"{error}.", param_hint="--prices") from None
-        is_priced = "summarizer_input" in prices
-        tariff = Tariff("", "" if is_priced else tariff.summarizer, given)
+        is_known = "summarizer_input" not in prices and is_listed(tariff.summarizer)
+        tariff = Tariff("", tariff.summarizer if is_known else "", given)
     for name in filter(None, (tariff.model, tariff.summarizer)):
         if not is_listed(name):
             raise click.ClickException(f"No prices are known for {plain(name)}. Give --prices.")
-    recorded = Counter(recording.model for recording in recordings if recording.model)
-    if prices or tariff.model or not recorded:
-        return tariff
-    [(usual, _)] = recorded.most_common(1)
-    if not is_listed(usual):
-        notes.add("No prices are known for the recorded model", usual[:80])
-    return replace(tariff, model=usual if is_listed(usual) else "")
+    return tariff
 
 
 def _trials(

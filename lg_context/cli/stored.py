@@ -2,7 +2,7 @@
 
 import random
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import add_messages
 
 from lg_context.checkpoint import FormatError, PurgingCheckpointer
+from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.selection import Selection
 from lg_context.cli import database
 from lg_context.cli.options import Where
@@ -60,30 +61,36 @@ def sampled(
     return random.Random(0).sample(ids, size) if len(ids) > size else ids
 
 
-def conversation(
+def conversations(
     checkpointer: PurgingCheckpointer, thread_id: str, key: str, notes: Notes
-) -> list[Item]:
-    name = f"thread {database.plain(thread_id)}"
-    try:
-        messages = _whole(checkpointer, thread_id, key)
-    except (click.ClickException, FormatError) as error:
-        notes.add(f"Left out. {str(error).rstrip('.')}", name)
-        return []
-    if any(map(is_marked_summary, messages)):
-        notes.add("Replayed from a summary on, as the messages before it are gone", name)
-    by_id = {message.id: message for message in messages}
-    return [
-        (f"message {number} of {name}", vars(quotes.expanded(message, by_id.get)))
-        for number, message in enumerate(messages, 1)
-    ]
+) -> Iterator[list[Item]]:
+    """The thread's chat, or if its graph keeps none, that of each call of a subgraph."""
+    name, engine = f"thread {database.plain(thread_id)}", checkpointer.engine
+    with engine.open(thread_id, in_passing=True) as thread:
+        heads, has_erasures = sorted(thread.tx.heads(thread_id)), thread.row.erasures > 0
+    chats, errors = [], []
+    for head in heads:
+        try:
+            chats.append(_whole(checkpointer, head, key))
+        except (click.ClickException, FormatError) as error:
+            errors.append(str(error).rstrip("."))
+        if chats and not head.ns:
+            break
+    if errors and not chats:
+        notes.add(f"Left out. {errors[0]}", name)
+    if has_erasures or any(is_marked_summary(message) for chat in chats for message in chat):
+        notes.add("Replayed without the messages that were erased or summarized for good", name)
+    for chat in chats:
+        by_id = {message.id: message for message in chat}
+        yield [
+            (f"message {number} of {name}", vars(quotes.expanded(message, by_id.get)))
+            for number, message in enumerate(chat, 1)
+        ]
 
 
-def _whole(checkpointer: PurgingCheckpointer, thread_id: str, key: str) -> list[BaseMessage]:
+def _whole(checkpointer: PurgingCheckpointer, head: Address, key: str) -> list[BaseMessage]:
     """The latest messages, and before them those that trimming or a summary has since removed."""
-    root = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
-    addresses = checkpointer.engine.find(root)[::-1]
-    if not addresses:
-        raise click.ClickException("It has only subgraphs' checkpoints")
+    addresses = checkpointer.engine.find(head._replace(id="").config)[::-1]
 
     @lru_cache(4)
     def held(at: int) -> list[BaseMessage]:

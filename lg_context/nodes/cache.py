@@ -11,7 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from lg_context.cache import ResponseCache, replies
 from lg_context.cache.digests import digest
 from lg_context.cache.entries import Hit, Key, Origin
-from lg_context.cache.keys import with_state
+from lg_context.cache.keys import is_data, with_state
 from lg_context.cache.model_settings import describe
 from lg_context.cache.response_cache import Miss
 from lg_context.flow import Flow, blocking, call
@@ -137,7 +137,7 @@ class CacheLookup(Node):
         context = context_of(config) or {}
         if not isinstance(context, Mapping):
             context = getattr(context, "__dict__", {"context": context})
-        settings = own_settings(config)
+        settings = {name: value for name, value in own_settings(config).items() if is_data(value)}
         names, known = self._state_keys, state.keys() | context.keys() | settings.keys()
         if names is None:
             names = known - _NOT_KEYED

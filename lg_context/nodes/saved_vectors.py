@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from lg_context.embeddings import identity
 from lg_context.flow import Flow, Request
 from lg_context.nodes import subgraphs
-from lg_context.provenance import PLAN, derive
+from lg_context.provenance import VECTORS, derive
 from lg_context.upstream.config import checkpointer_of
 
 CHANNEL = "vectors"
@@ -38,7 +38,7 @@ class SavedVectors(NamedTuple):
         if not (embeddings and hasattr(saver, "purge") and (name := identity(embeddings))):
             return None
         model = blake2b(repr(name).encode(), digest_size=8).hexdigest()
-        return cls(saver, f"{PLAN}-{CHANNEL}-{model}", config, ids)
+        return cls(saver, VECTORS + model, config, ids)
 
     def load(self) -> Flow[dict[bytes, bytes]]:
         async def listed() -> list[Any]:

@@ -4,8 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from typing import IO, Any
 
+from lg_context.messages.content import content_hashes
 from lg_context.messages.fields import is_pair
 from lg_context.replay import logs
 from lg_context.replay.forms import recording_of
@@ -23,23 +25,46 @@ _WRAPPERS = ("values", "request", "body")
 """A LangGraph thread, a logged request and a batch's line have the conversation one level down."""
 
 
-def read(file: IO[bytes], notes: Notes) -> list[Recording]:
+def text_of(file: IO[bytes]) -> str:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise TranscriptError(f"The file is over {MAX_BYTES // 2**20} MB. Split it.")
     try:
-        text = data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise TranscriptError(
             f"Byte {error.start:,} is not UTF-8. Save the file as UTF-8."
         ) from None
-    items = _values(text, notes)
+
+
+def read(file: IO[bytes], notes: Notes) -> list[Recording]:
+    items = _values(text_of(file), notes)
     if len(items) == 1 and isinstance(items[0][1], list):
         items = [(f"item {n}", value) for n, value in enumerate(items[0][1], 1)]
     found = logs.conversations(items, notes) or _conversations(items, notes)
     if sum(len(messages) for messages, _ in found) > MAX_MESSAGES:
         raise TranscriptError(f"The file holds over {MAX_MESSAGES:,} messages. Split it.")
     return [recording_of(messages, settings, notes) for messages, settings in found]
+
+
+def without_repeats(recordings: list[Recording], notes: Notes) -> list[Recording]:
+    """Leave out each conversation with which a longer one begins.
+
+    A log of requests, a resumed session and a thread's history all repeat the chat so far.
+    """
+    starts = [
+        list(accumulate(content_hashes(recording.messages), lambda *pair: hash(pair)))
+        for recording in recordings
+    ]
+    continued = {start for each in starts for start in each[:-1]}
+    kept = []
+    for recording, each in zip(recordings, starts, strict=True):
+        if each and each[-1] in continued:
+            where = str(recording.messages[-1].id)
+            notes.add("Counted once, with the longer conversation that repeats all up to", where)
+        else:
+            kept.append(recording)
+    return kept
 
 
 def _values(text: str, notes: Notes) -> list[Item]:
@@ -78,21 +103,27 @@ def _is_message(value: Any) -> bool:
 
 
 def _conversations(items: list[Item], notes: Notes) -> list[logs.Conversation]:
-    """The items are one conversation's messages, or else each is a conversation."""
-    if any(_is_message(value) for _, value in items):
+    """The items are one conversation's messages, or else requests and their responses."""
+    requests = [None if _is_message(value) else _request(value) for _, value in items]
+    if not any(requests) and any(_is_message(value) for _, value in items):
         return [(items, {})]
-    found, earlier = list[logs.Conversation](), ""
-    for where, value in items:
-        if (settings := _request(value)) is None:
+    found: list[logs.Conversation] = []
+    by_response: dict[str, list[Item]] = {}
+    for (where, value), request in zip(items, requests, strict=True):
+        if request is not None:
+            chat = by_response.pop(str(earlier := request.get("previous_response_id")), [])
+            if earlier and not chat:
+                notes.add("Replayed without its previous response, which is missing", where)
+            found += [] if chat else [(chat, request)]
+            place, said = f" of {where}" if len(items) > 1 else "", request["messages"]
+            chat += ((f"message {n}{place}", message) for n, message in enumerate(said, 1))
+        elif found and (answer := _answer(value)):
+            chat += ((where, message) for message in answer)
+        else:
             notes.add("Left out, as it holds no list of messages", where)
             continue
-        said, place = settings["messages"], f" of {where}" if len(items) > 1 else ""
-        # A log of requests repeats the chat so far in each one, and the last has it all.
-        if found and _is_repeated(found[-1][1], settings):
-            notes.add("Replayed as part of the next request, which repeats it", earlier)
-            found.pop()
-        earlier = where
-        found.append(([(f"message {n}{place}", m) for n, m in enumerate(said, 1)], settings))
+        if response_id := (request or value).get("id"):
+            by_response[str(response_id)] = chat
     if items and not found:
         raise TranscriptError(
             'Expected a list of messages such as {"role": "user", "content": "Hi"}, one such '
@@ -101,15 +132,10 @@ def _conversations(items: list[Item], notes: Notes) -> list[logs.Conversation]:
     return found
 
 
-def _is_repeated(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    sent = first["sent"]
-    return bool(sent < second["sent"] and first["messages"][:sent] == second["messages"][:sent])
-
-
 def _request(value: Any) -> dict[str, Any] | None:
     """A conversation's settings, with all that was said under "messages"."""
     if not isinstance(value, dict):
-        return {"messages": value, "sent": len(value)} if isinstance(value, list) else None
+        return {"messages": value} if isinstance(value, list) else None
     for key in _WRAPPERS:
         value = value | value[key] if isinstance(value.get(key), dict) else value
     if isinstance(value.get("input"), str):
@@ -123,8 +149,8 @@ def _request(value: Any) -> dict[str, Any] | None:
     named = [key for key in _LISTS if key in lists] or list(lists) * (len(lists) == 1)
     if not named:
         return None
-    sent = lists[named[0]]
-    return {**value, "messages": [*sent, *_answer(value.get("response", value))], "sent": len(sent)}
+    response = value["response"] if isinstance(value.get("response"), dict) else value
+    return {**value, "messages": [*lists[named[0]], *_answer(response)], "id": response.get("id")}
 
 
 def _answer(response: Any) -> list[Any]:

@@ -4,6 +4,7 @@ Only the fields that a provider is sent are read, so a harness's own keys do no 
 """
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Said:
     where: str
     content: list[Any] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
+    model: str = ""
 
     def message(self) -> BaseMessage:
         is_text = all(block.get("type") == "text" for block in self.content)
@@ -55,10 +57,15 @@ def recording_of(items: list[Item], settings: Mapping[str, Any], notes: Notes) -
             notes.add(f"Left out, as {error}", where)
         except (AttributeError, KeyError, TypeError, ValueError):
             notes.add("Left out, as its content or its tool calls are in no known form", where)
+    # Several messages may stand on one line, and each needs an id of its own.
+    seen = Counter[str]()
+    for said in chat.said:
+        seen[where := said.where] += 1
+        said.where += f", part {seen[where]}" * (seen[where] > 1) + notes.source
     messages = [said.message() for said in chat.said]
-    model = settings.get("model")
-    tools = schemas_of(settings.get("tools") or [], notes)
-    return Recording(messages, tools, model if isinstance(model, str) else chat.model)
+    usual = model if isinstance(model := settings.get("model"), str) else ""
+    models: dict[str | None, str] = {s.where: s.model or usual for s in chat.said if s.role == "ai"}
+    return Recording(messages, schemas_of(settings.get("tools") or [], notes), models)
 
 
 def schemas_of(tools: Any, notes: Notes) -> list[dict[str, Any]]:
@@ -77,7 +84,7 @@ def schemas_of(tools: Any, notes: Notes) -> list[dict[str, Any]]:
 
 class Chat:
     def __init__(self, notes: Notes) -> None:
-        self.notes, self.model = notes, ""
+        self.notes = notes
         self.said: list[Said] = []
         self.waiting: list[str] = []
         """The ids of the calls that have no result yet."""
@@ -116,10 +123,9 @@ class Chat:
         given = _listed(item["content"])
         results = [block for block in given if block.get("type") == "tool_result"]
         rest = self._content(where, [block for block in given if block not in results])
-        for number, result in enumerate(results, 1):
-            place = f"{where}, result {number}" if rest or len(results) > 1 else where
+        for result in results:
             id_, failed = result.get("tool_use_id"), bool(result.get("is_error"))
-            self._result(place, id_, result.get("content"), failed=failed)
+            self._result(where, id_, result.get("content"), failed=failed)
         if rest or not results:
             self.said.append(Said(speaker, where, rest))
             self.reply_id = self.reply_id if results else None
@@ -156,8 +162,9 @@ class Chat:
         self.reply.fields["tool_calls"] += calls
         self.waiting += (call["id"] for call in calls)
         self.reply_id = item.get("id") if item.get("type") == "message" else None
-        model = item.get("model") or (item.get("response_metadata") or {}).get("model_name")
-        self.model = model if isinstance(model, str) else self.model
+        about = item.get("response_metadata") or {}
+        model = item.get("model") or about.get("model_name") or about.get("model")
+        self.reply.model = model if isinstance(model, str) else self.reply.model
 
     def _content(self, where: str, given: list[Mapping[str, Any]]) -> list[Any]:
         content: list[Any] = list(map(_standard, given))

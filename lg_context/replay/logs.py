@@ -25,12 +25,22 @@ def conversations(items: list[Item], notes: Notes) -> list[Conversation]:
 
 def _left_out(record: Any, where: str, notes: Notes) -> None:
     kind = record.get("type") if isinstance(record, dict) else None
-    notes.add(f"Left out, as a record of type {kind_name(kind)} is no message", where)
+    notes.add(f"Left out, as a record of type {kind_name(kind)} is not read", where)
 
 
 def _is_claudes(record: Any) -> bool:
     is_said = isinstance(record, dict) and record.get("type") in ("user", "assistant")
     return is_said and isinstance(record.get("message"), dict)
+
+
+def _attached(record: Any) -> Any:
+    """What the user typed while Claude was working, or the text of a file that they mentioned."""
+    match record:
+        case {"attachment": {"type": "queued_command", "prompt": content}} | {
+            "attachment": {"type": "file", "content": {"file": {"content": content}}}
+        }:
+            return content
+    return None
 
 
 def _claude_code(items: list[Item], notes: Notes) -> list[Conversation]:
@@ -49,7 +59,9 @@ def _claude_code(items: list[Item], notes: Notes) -> list[Conversation]:
             agent or fields.get("parent_tool_use_id") or fields.get("sessionId")
         )
         chat_of |= {own: name} if own else {}
-        if not _is_claudes(record):
+        if attached := _attached(record):
+            chats.setdefault(name, []).append((where, {"role": "user", "content": attached}))
+        elif not _is_claudes(record):
             _left_out(record, where, notes)
         elif record.get("isCompactSummary") or record["message"].get("model") == "<synthetic>":
             notes.add("Left out, as it is Claude Code's own summary or notice", where)

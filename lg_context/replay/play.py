@@ -69,6 +69,7 @@ class Step(NamedTuple):
 
 class Call(NamedTuple):
     where: str
+    model: str
     unmanaged: Tokens
     managed: Tokens
     summarizer: Tokens
@@ -120,7 +121,7 @@ class Replay:
                     pipelines[key] = settings.pipeline(recording.tools, runs_tools=runs_tools)
                 except (TypeError, ValueError) as error:
                     raise SettingsError(error) from None
-            yield from _play(recording.messages, steps, pipelines[key], outcome)
+            yield from _play(recording, steps, pipelines[key], outcome)
 
 
 def _steps(recording: Recording) -> Iterator[Step]:
@@ -135,9 +136,9 @@ def _steps(recording: Recording) -> Iterator[Step]:
 
 
 def _play(
-    messages: list[BaseMessage], steps: list[Step], pipeline: Pipeline, outcome: Outcome
+    recording: Recording, steps: list[Step], pipeline: Pipeline, outcome: Outcome
 ) -> Iterator[None]:
-    budget, plan, words = pipeline.budget, Plan(), None
+    messages, budget, plan, words = recording.messages, pipeline.budget, Plan(), None
     meter = Meter(partial(_size, budget.counter))
     config: RunnableConfig = {"configurable": {"thread_id": uuid4().hex}}
     # A recording never changes, so each message is placed and hashed once, for all calls.
@@ -158,6 +159,7 @@ def _play(
             is_unlisted = any(call["name"] in hidden for call in calls(reply))
             call = Call(
                 str(reply.id),
+                recording.models.get(reply.id, ""),
                 step.tokens,
                 meter.send(head, prompt)._replace(output=step.tokens.output),
                 Tokens(work["summarizer_input_tokens"], output=work["summarizer_output_tokens"]),

@@ -19,14 +19,18 @@ class Recording:
     messages: list[BaseMessage]
     """Each message's id is its place in the source."""
     tools: list[dict[str, Any]] = field(default_factory=list)
-    model: str = ""
+    models: dict[str | None, str] = field(default_factory=dict)
+    """The name of the model behind each reply, by the reply's id, or "" if none is recorded."""
 
 
 class Notes(dict[str, list[str]]):
     """What was left out or read in part: for each reason, the places."""
 
+    source = ""
+    """What follows each place while one of several sources is being read."""
+
     def add(self, reason: str, where: str) -> None:
-        self.setdefault(reason, []).append(where)
+        self.setdefault(reason, []).append(where + self.source)
 
     def lines(self) -> list[str]:
         def places(found: list[str]) -> str:

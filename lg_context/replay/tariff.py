@@ -19,12 +19,17 @@ class Tariff:
     prices: Prices = USUAL
     """They hold for whichever of the two has no name."""
 
+    def model_of(self, call: Call) -> str:
+        """Unless a model or prices were given, each call costs what its recorded model does."""
+        is_open = not self.model and self.prices is USUAL
+        return call.model if is_open and is_listed(call.model) else self.model
+
     def unmanaged(self, call: Call) -> float:
-        return self._cost(call.unmanaged, self.model)
+        return self._cost(call.unmanaged, self.model_of(call))
 
     def managed(self, call: Call) -> float:
         writing = self._cost(call.summarizer, self.summarizer, is_summarizer=True)
-        return self._cost(call.managed, self.model) + writing
+        return self._cost(call.managed, self.model_of(call)) + writing
 
     def bill(self, calls: Iterable[Call]) -> float:
         return sum(map(self.managed, calls))
@@ -35,8 +40,9 @@ class Tariff:
         return _rates(model, int(tokens.input - 1) // BAND).of(tokens)
 
 
+@lru_cache(1024)
 def is_listed(model: str) -> bool:
-    return _listed(model, Tokens(1)) is not None
+    return bool(model) and _listed(model, Tokens(1)) is not None
 
 
 def _listed(model: str, tokens: Tokens) -> float | None:

@@ -27,12 +27,9 @@ _NOT_THE_USERS = re.compile(
 
 
 def own_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The plain values that the application has put into a run's `configurable`."""
+    """The values that the application has put into a run's `configurable`."""
     given = config.get("configurable", {}).items()
-    plain = (
-        (key, value) for key, value in given if isinstance(value, str | float | int | list | dict)
-    )
-    return {key: value for key, value in plain if not _NOT_THE_USERS.match(key)}
+    return {key: value for key, value in given if not _NOT_THE_USERS.match(key)}
 
 
 def checkpointer_of(config: Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import count
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -216,22 +217,22 @@ def test_a_removed_turn_is_not_served_when_the_same_run_asks_again(saver):
 
 def test_a_graph_of_your_own_is_keyed_on_its_configurable():
     def answer(state, config):
-        return {"messages": [AIMessage(config["configurable"]["language"])]}
+        return {"messages": [AIMessage(str(config["configurable"]["tenant"].int))]}
 
     lookup = CacheLookup(ResponseCache(":memory:"), numbering())
     builder = StateGraph(MessagesState).add_node("lookup", lookup).add_edge(START, "lookup")
     builder.add_sequence([answer, ("store", CacheStore(lookup))])
     graph = builder.add_conditional_edges("lookup", lookup.hit, {True: END, False: "answer"})
     graph, states = graph.compile(InMemorySaver()), []
-    for thread, language in enumerate(["en", "de", "de"]):
+    for thread, tenant in enumerate([1, 2, 2]):
         settings = {
             "thread_id": thread,
-            "language": language,
+            "tenant": UUID(int=tenant),
             "x-request-id": thread,
             "db": object(),
         }
         states.append(graph.invoke({"messages": "Hello"}, {"configurable": settings}))
-    assert [state["messages"][-1].text for state in states] == ["en", "de", "de"]
+    assert [state["messages"][-1].text for state in states] == ["1", "2", "2"]
     assert list(map(lookup.hit, states)) == [False, False, True]
 
 

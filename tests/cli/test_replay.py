@@ -2,6 +2,7 @@ import json
 import re
 import sqlite3
 from contextlib import closing
+from typing import TypedDict
 
 import pytest
 from click.testing import CliRunner
@@ -9,6 +10,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import SystemMessage, convert_to_openai_messages
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import StateGraph
 
 from lg_context import Budget, PurgingCheckpointer, build_agent
 from lg_context.cli import main
@@ -118,7 +120,7 @@ def test_the_system_prompt_and_the_tools_can_be_given(tmp_path):
         {"name": f"tool_{n}", "description": words(30), "input_schema": {}} for n in range(200)
     ]
     (tmp_path / "tools").write_text(json.dumps(tools))
-    (tmp_path / "prompt").write_text(prompt := words(300), "utf-8-sig")
+    (tmp_path / "prompt").write_text(prompt := words(300), "utf-16")
     given = "--tools", tmp_path / "tools", "--system-prompt", tmp_path / "prompt"
     [call] = figures([user("Hi"), reply("Hello")], *given, size=8000)["calls"]
     whole = Budget(1, tools=tools, system_prompt=prompt).count([user("Hi")])
@@ -194,4 +196,24 @@ def test_what_a_summarizer_deleted_is_read_from_the_history_or_else_named(tmp_pa
     whole = [m for n in range(8) for m in (user(f"Question {n}"), reply("An answer."))]
     stock = of_database(tmp_path / "stock", "--thread", "a")
     assert (stock["tokens"], stock["notes"]) == (figures(whole)["tokens"], {})
-    assert "from a summary on" in str(of_database(tmp_path / "ours", "--thread", "a")["notes"])
+    assert "summarized for good" in str(of_database(tmp_path / "ours", "--thread", "a")["notes"])
+
+
+def test_each_call_in_a_folder_costs_what_its_own_model_does(tmp_path):
+    for name in ("claude-sonnet-4-5", "claude-haiku-4-5"):
+        said = [{"role": "user", "content": name}, {"role": "ai", "content": "Hi", "model": name}]
+        (tmp_path / f"{name}.json").write_text(json.dumps(said))
+    apart = [of_database(path)["cost"] for path in sorted(tmp_path.iterdir())]
+    assert of_database(tmp_path)["cost"] == pytest.approx(sum(apart))
+    assert apart[1] == pytest.approx(3 * apart[0], rel=0.1)
+
+
+def test_a_chat_that_only_a_subgraph_holds_is_replayed(tmp_path):
+    inner = create_agent(scripted())
+    builder = StateGraph(TypedDict("State", {"question": str}))
+    builder.add_node("ask", lambda state: inner.invoke({"messages": state["question"]}) and {})
+    with closing(sqlite3.connect(tmp_path / "db", check_same_thread=False)) as conn:
+        graph = builder.set_entry_point("ask").compile(SqliteSaver(conn))
+        for question in ("Why?", "How?"):
+            graph.invoke({"question": question}, THREAD)
+    assert len(of_database(tmp_path / "db")["calls"]) == 2

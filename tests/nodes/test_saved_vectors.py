@@ -66,3 +66,21 @@ def test_an_erasure_takes_the_messages_batch_of_vectors(by_text, tmp_path):
     assert {key for key in before if key not in files} == gone
     send(agent, "Which pet do I have?")
     assert len(set(saved_vectors(saver))) > 300
+
+
+def test_pruning_keeps_the_vectors_of_just_the_messages_that_stay():
+    agent = begin(saver := PurgingCheckpointer(InMemorySaver()))
+    send(agent, "Which pet do I have?")
+    saver.prune(["1"])
+    agent, _, embeddings = restarted(saver)
+    send(agent, "What was the name of my pet?")
+    assert len(embeddings.documents) == 2
+
+    saver = PurgingCheckpointer(InMemorySaver())
+    send(agent := restarted(saver)[0], "Hello.")
+    early = agent.get_state(THREAD).config
+    begin(saver)
+    send(agent, "Another branch.", config=early)
+    assert saved_vectors(saver)
+    saver.prune(["1"])
+    assert not saved_vectors(saver)

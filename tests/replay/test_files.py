@@ -95,7 +95,7 @@ def read(data):
     data = data if isinstance(data, str | bytes) else json.dumps(data)
     notes = Notes()
     found = files.read(io.BytesIO(data.encode() if isinstance(data, str) else data), notes)
-    return found, "\n".join(notes.lines())
+    return files.without_repeats(found, notes), "\n".join(notes.lines())
 
 
 def said(recording):
@@ -120,8 +120,15 @@ def said(recording):
         {"system": [{"type": "text", "text": "Be brief."}], "messages": ANTHROPIC},
         {"instructions": "Be brief.", "input": RESPONSES[:-1], "output": RESPONSES[-1:]},
         lines(CODEX),
+        lines(CODEX, "\r"),
+        lines([{"system": "Be brief.", "messages": ANTHROPIC[:-1]}, ANTHROPIC[-1]]),
+        [
+            {"instructions": "Be brief.", "input": CHAT[1].text},
+            {"id": "r1", "output": RESPONSES[1:4]},
+            {"previous_response_id": "r1", "input": RESPONSES[4:6], "output": RESPONSES[6:]},
+        ],
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_every_form_gives_the_same_messages(data):
     [recording], notes = read(data)
@@ -149,10 +156,12 @@ def test_what_claude_code_logs_beside_the_chat_is_named_or_replayed_apart():
                 record("12", "11", "user", "The summary", isCompactSummary=True),
                 record("13", "12", "assistant", "Welcome.", "m5"),
                 CLAUDE_CODE[0],
+                {"attachment": {"type": "queued_command", "prompt": "Bye."}, "parentUuid": "13"},
             ]
         )
     )
-    assert said(found[0]) == [*CHAT[1:], HumanMessage("Thanks."), AIMessage("Welcome.")]
+    assert said(found[0])[:5] == CHAT[1:]
+    assert [m.text for m in found[0].messages[5:]] == ["Thanks.", "Welcome.", "Bye."]
     assert said(found[1]) == [HumanMessage("Search."), AIMessage("Found.")]
     for part in ('"file-history-snapshot"', "before it: line 11, line 12", "notice: line 15", "17"):
         assert part in notes
@@ -162,15 +171,15 @@ def test_a_turn_that_codex_rolled_back_is_left_out():
     undone = [{"type": "response_item", "payload": item(r, "Oops")} for r in ("user", "assistant")]
     back = {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}
     [recording], notes = read(lines([*CODEX, *undone, back, {"type": "compacted"}]))
-    assert (said(recording), recording.model) == (CHAT, "gpt-5")
+    assert (said(recording), set(recording.models.values())) == (CHAT, {"gpt-5"})
     assert "line 10, line 11" in notes
     assert '"compacted"' in notes
 
 
 def test_a_log_of_growing_requests_is_one_conversation_and_equal_ones_are_two():
-    found, notes = read(lines({"messages": OPENAI[:end]} for end in (2, 5, 6, 6)))
+    found, notes = read(lines({"messages": OPENAI[:end]} for end in (2, 6, 5, 6)))
     assert list(map(said, found)) == [CHAT, CHAT]
-    assert "line 1, line 2" in notes
+    assert "message 2 of line 1, message 5 of line 3" in notes
 
 
 TEXT = "some words " * 200

@@ -9,12 +9,13 @@ from lg_context.checkpoint.backends.base import Address
 from lg_context.checkpoint.codec import derived
 from lg_context.checkpoint.codec import references as fmt
 from lg_context.checkpoint.codec.references import Ref, written_at
-from lg_context.checkpoint.erasure import replacement
+from lg_context.checkpoint.erasure import erase, replacement
 from lg_context.checkpoint.erasure.receipt import Receipt
 from lg_context.checkpoint.history import ages
 from lg_context.checkpoint.items import DERIVED, LINK, MESSAGES, Item
 from lg_context.checkpoint.thread import History, Thread
 from lg_context.messages.fields import field, is_message
+from lg_context.provenance import VECTORS
 from lg_context.values import walk
 
 
@@ -33,7 +34,12 @@ def outdated(saved: History, keep_last: int | None, cutoff: datetime | None) -> 
     for at, (checkpoint, _) in reversed(saved.items()):
         newer = kept.setdefault(at.ns, [])
         within = len(newer) < (keep_last or len(saved))
-        if not newer or (within and (cutoff is None or written_at(checkpoint) >= cutoff)):
+        # A batch of vectors is no earlier state. It goes with its messages.
+        if (
+            not newer
+            or at.ns.startswith(VECTORS)
+            or (within and (cutoff is None or written_at(checkpoint) >= cutoff))
+        ):
             newer.append(at)
     oldest_root = kept[""][-1].id if "" in kept else ""
     keep = set()
@@ -113,7 +119,8 @@ def delete(thread: Thread, saved: History, doomed: set[Address], *, thorough: bo
         numbers = {item.number for item in garbage}
         thread.delete([link for link in links if numbers.issuperset((link.shape or {})["items"])])
     if keys := {item.key or "" for item in garbage if item.kind in MESSAGES}:
-        thread.note_erasure(keys - {i.key for i in thread.with_keys(keys) if i.is_live_message})
+        gone = keys - {item.key for item in thread.with_keys(keys) if item.is_live_message}
+        erase.rewrite(thread, {}, derived.made_from(thread, gone) if gone else (), gone)
     elif garbage and thorough:
         thread.note_erasure()
 
