@@ -86,8 +86,8 @@ def show_sweep(console: Console, trials: Sequence[Trial], best: Trial, tariff: T
     console.print(_table(headings, rows, left=4))
     summarizer = "summarizer=summarizer, " * best.settings.has_summarizer
     line = f"build_agent(model, tools, {summarizer}{as_python(best.settings)})"
-    ending = f"\nPrices: {_prices(trials[0], tariff)}.\nThe best is marked *:\n\n    {plain(line)}"
-    console.print(Text(ending), soft_wrap=True)
+    prices, rule = _prices(trials[0], tariff), "The best within --max-blind is marked *"
+    console.print(Text(f"\nPrices: {prices}.\n{rule}:\n\n    {plain(line)}"), soft_wrap=True)
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, left: int) -> Table:

@@ -1,5 +1,6 @@
 """Drawing what a replay found. It needs the `plot` extra."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -60,11 +61,12 @@ def _sweep(panel: Any, trials: Sequence[Trial], best: Trial, tariff: Tariff) -> 
             (t.dollars, t.outcome.blind) for t in trials if t.settings.max_input_tokens == size
         ]
         panel.scatter(*zip(*points, strict=True), label=f"{size:,} tokens")
-    numbers: dict[tuple[float, int], list[str]] = {}
-    for number, trial in enumerate(trials, 1):
-        numbers.setdefault((trial.dollars, trial.outcome.blind), []).append(str(number))
-    for point, names in numbers.items():
-        panel.annotate(", ".join(names), point, xytext=(5, 4), textcoords="offset points", size=8)
+    # Only the settings that no other beats on both counts are numbered, as more would overlap.
+    fewest = math.inf
+    for number, trial in sorted(enumerate(trials, 1), key=lambda each: each[1].dollars):
+        if trial.outcome.blind < fewest:
+            point = trial.dollars, (fewest := trial.outcome.blind)
+            panel.annotate(number, point, xytext=(-9, -3), textcoords="offset points", ha="right")
     ring = {"s": 220, "facecolors": "none", "edgecolors": "red"}
     panel.scatter(best.dollars, best.outcome.blind, label="The best", **ring)
     panel.set(xlabel="Billed, in dollars", ylabel="Blind steps", title="Cost against blind steps")
