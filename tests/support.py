@@ -15,6 +15,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from lg_context import ContextState, model_input
 from lg_context.scripted import ScriptedModel
 
+IS_FULL = bool(os.environ.get("LG_CONTEXT_TEST_FULL"))
+"""Whether to run every seed, and each test on every back end both sync and async."""
 THREAD = {"configurable": {"thread_id": "1"}}
 WORDS = ["the", "plan", "for", "our", "trip", "needs", "a", "map", "and", "some", "good", "food"]
 _seeds = itertools.count()

@@ -147,7 +147,8 @@ def test_churn_leaves_no_byte_of_evicted_or_erased_entries(tmp_path, seed):
                 assert not [marker for marker in threads.pop(thread) if marker in stored]
 
 
-def test_a_reader_that_keeps_the_log_alive_makes_erasure_raise(tmp_path):
+def test_a_reader_that_keeps_the_log_alive_makes_erasure_raise(tmp_path, monkeypatch):
+    monkeypatch.setattr("lg_context.storage.sqlite.PATIENCE", 0.1)
     path = tmp_path / "cache.sqlite"
     Bot(cache := ResponseCache(path)).ask(QUESTION, thread_id="t")
     with cache._store.session() as sql:

@@ -15,7 +15,7 @@ from lg_context import Budget, CallModel, ContextState, PurgingCheckpointer, Tri
 from lg_context.checkpoint.codec import reuse
 from lg_context.scripted import ScriptedModel
 from tests.checkpoint.backends import SECRET, THREAD, chat, reply, say
-from tests.support import scripted
+from tests.support import IS_FULL, scripted
 
 LONG = 10 * reuse.SIZE
 CHANGES = {
@@ -209,7 +209,7 @@ def test_a_purge_reaches_the_copies(backend):
     backend.assert_gone()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(6 if IS_FULL else 3))
 def test_any_mix_of_changes_and_holders_gives_what_the_stock_saver_does(seed, monkeypatch):
     monkeypatch.setattr(reuse, "SIZE", 4)
 

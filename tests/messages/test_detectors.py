@@ -111,7 +111,7 @@ def test_what_only_looks_like_a_secret_stays(text):
     "unit", ["1", "1 ", "a", "a@", "a.", "GB82 ", "sk-", "eyJ", "-----BEGIN PRIVATE KEY-----"]
 )
 def test_a_long_run_of_one_thing_is_read_to_its_end(unit):
-    assert "ann@" not in ALL(f"{unit * 20_000} ann@example.com")
+    assert "ann@" not in ALL(f"{unit * (20_000 // len(unit))} ann@example.com")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from langchain_core.messages.utils import count_tokens_approximately
 from lg_context import Budget, BudgetError, ClearToolResults, Summarize, Trim
 from lg_context.messages.kinds import is_request
 from tests.support import (
+    IS_FULL,
     THREAD,
     assert_valid,
     new_id,
@@ -97,7 +98,7 @@ def random_arrival(rng):
     return out
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(80 if IS_FULL else 40))
 def test_random_histories_and_budgets_give_valid_prompts(seed):
     rng = random.Random(seed)
     persist, limit = rng.random() < 0.4, int(150 * 60 ** rng.random())
