@@ -268,12 +268,11 @@ async def waits(server):
             await turn(graph, how, thread="to warm the process up")
             return max([await turn(graph, how) for _ in range(120)])
 
-    print("| Budget, reply, interface | LangChain | build_agent | Middleware |")
-    for limit, sentences in ((8000, 8), (32_000, 40)):
-        for how in ("sync", "async"):
-            peer, *ours = [await slowest(make, limit, sentences, how) for make in ALL[:3]]
-            cells = " | ".join(f"{each:.0f} ms **{each / peer:.2f}×**" for each in ours)
-            print(f"| {limit:,}, {sentences} sentences, {how} | {peer:,.0f} ms | {cells} |")
+    print("| Interface | LangChain | build_agent | Middleware |")
+    for how in ("sync", "async"):
+        peer, *ours = [await slowest(make, 32_000, 40, how) for make in ALL[:3]]
+        cells = " | ".join(f"{each:.0f} ms **{each / peer:.2f}×**" for each in ours)
+        print(f"| {how} | {peer:,.0f} ms | {cells} |")
 
 
 def fetch_once(prompt):

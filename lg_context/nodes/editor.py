@@ -149,7 +149,7 @@ def _positions_of(messages: Sequence[BaseMessage], plan: Plan) -> Positions:
     """A thread is known here by its first message, since `model_input` is given no config."""
     first = getattr(messages[0], "id", None) if messages else None
     positions = positions_of(messages, plan, _positions.get(first) or NOWHERE)
-    _positions.put(first, positions)
+    _positions.put(first, positions._replace(hashes=[]))
     return positions
 
 

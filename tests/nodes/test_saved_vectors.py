@@ -84,3 +84,13 @@ def test_pruning_keeps_the_vectors_of_just_the_messages_that_stay():
     assert saved_vectors(saver)
     saver.prune(["1"])
     assert not saved_vectors(saver)
+
+
+@pytest.mark.parametrize("durability", ["exit", "sync"])
+def test_no_vector_is_saved_of_a_text_that_may_not_be_stored(durability):
+    saver = PurgingCheckpointer(InMemorySaver(), redact=["email"])
+    messages = [user("I am ann@example.com"), FACT, *chat(55, 20), user("Which pet do I have?")]
+    agent, _, embeddings = restarted(saver)
+    agent.invoke({"messages": messages}, THREAD, durability=durability)
+    assert "I am ann@example.com" in embeddings.documents
+    assert not saved_vectors(saver)

@@ -57,6 +57,10 @@ def withholds(thread: Thread, run: Run | None, record: Derived) -> bool:
     is_exposed = (
         run and run.screened and not run.screened.isdisjoint(map(key_for, record["sources"]))
     )
+    if not record["text"]:
+        # Vectors cannot be searched, so each of their messages must have passed the screen already.
+        keys = set(map(key_for, record["sources"]))
+        return bool(is_exposed or keys - {item.key for item in thread.with_keys(keys)})
     return bool(is_exposed) or not screen.passes(record["text"])
 
 
