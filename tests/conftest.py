@@ -31,6 +31,7 @@ def pytest_collection_finish():
     # Otherwise each full collection of garbage walks all of the providers' imported classes again.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_xdist_auto_num_workers():

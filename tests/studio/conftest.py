@@ -3,7 +3,7 @@ import pytest
 from tests.studio.devserver import DevServer
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     pytest.importorskip("langgraph_api", reason="needs the studio extra")
     server = DevServer(tmp_path_factory.mktemp("studio"))
