@@ -31,12 +31,6 @@ def pytest_collection_finish():
     # Otherwise each full collection of garbage walks all of the providers' imported classes again.
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
-
-
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since the tests of servers and locks mostly wait."""
-    return min(os.cpu_count() or 1, 8) + 1
 
 
 def pytest_collection_modifyitems(config, items):
